@@ -1,0 +1,84 @@
+package main
+
+import (
+	"fmt"
+	"runtime"
+	"slices"
+	"time"
+)
+
+// A row sets ration beside one peer. Each function does the same job once; a job is made of units tasks or calls.
+type row struct {
+	work, peer   string
+	target       float64 // the least that the peer's time over ration's should be; 0: none
+	units        int
+	ours, theirs func()
+}
+
+const sampleTime = 20 * time.Millisecond
+
+// compare prints each row's median ratio over interleaved pairs, so that the machine's noise hits both sides.
+func compare(rows ...row) {
+	fmt.Println("\n| Work | Peer | ration ns | peer ns | Ratio | Target | ration allocs | peer allocs |")
+	fmt.Println("|---|---|--:|--:|--:|---|--:|--:|")
+	for _, r := range rows {
+		if !selected(r.work + " " + r.peer) {
+			continue
+		}
+		ours, theirs := newSampler(r.ours, r.units), newSampler(r.theirs, r.units)
+		var ratios []float64
+		for range *rounds {
+			ratios = append(ratios, theirs.sample()/ours.sample())
+		}
+		ratio := median(ratios)
+		fmt.Printf("| %s | %s | %.1f | %.1f | %.2fx | %s | %.3g | %.3g |\n", r.work, r.peer,
+			median(ours.times), median(theirs.times), ratio, verdict(r.target, ratio), median(ours.allocs), median(theirs.allocs))
+	}
+}
+
+func verdict(target, ratio float64) string {
+	if target == 0 {
+		return ""
+	}
+	return fmt.Sprintf("%.3gx %s", target, metOrMissed(ratio >= target))
+}
+
+func metOrMissed(met bool) string {
+	if met {
+		return "met"
+	}
+	return "MISSED"
+}
+
+// A sampler times a job, repeated to fill about sampleTime. Its figures are per unit.
+type sampler struct {
+	job            func()
+	repeats, units int
+	times, allocs  []float64
+}
+
+func newSampler(job func(), units int) *sampler {
+	s := &sampler{job: job, units: units}
+	for start := time.Now(); time.Since(start) < sampleTime; s.repeats++ {
+		job()
+	}
+	return s
+}
+
+func (s *sampler) sample() float64 {
+	var before, after runtime.MemStats
+	runtime.GC()
+	runtime.ReadMemStats(&before)
+	start := time.Now()
+	for range s.repeats {
+		s.job()
+	}
+	elapsed := time.Since(start)
+	runtime.ReadMemStats(&after)
+	units := float64(s.repeats * s.units)
+	s.times = append(s.times, float64(elapsed)/units)
+	s.allocs = append(s.allocs, float64((after.Mallocs-before.Mallocs)*1000/uint64(units))/1000)
+	return float64(elapsed) / units
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
