@@ -136,8 +136,7 @@ func (s *sliceSource[In, Out]) standBy() {
 	const spinsPerQuickTask, shortest, longest = 128, 1 << 11, 1 << 14
 	for spins := int64(shortest); ; spins = min(2*spins, longest) {
 		before := s.next.Load()
-		for range spins {
-		}
+		spin(int(spins))
 		if s.next.Load()-before < spins/spinsPerQuickTask {
 			return
 		}

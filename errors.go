@@ -12,6 +12,12 @@ import (
 var (
 	// ErrInvalid is matched by every error about a bad argument. The message names the argument.
 	ErrInvalid = errors.New("ration: invalid argument")
+	// ErrQueueFull refuses a call that would have to wait when [MaxQueue] calls already do.
+	ErrQueueFull = errors.New("ration: queue is full")
+	// ErrClosed refuses a task after [PriorityQueue.Shutdown].
+	ErrClosed = errors.New("ration: queue is shut down")
+	// ErrDeadlock refuses a nested call that waits for slots whose holders are themselves waiting.
+	ErrDeadlock = errors.New("ration: deadlock: nested calls are waiting for each other's slots")
 	// ErrGoexit is the outcome of a task that called [runtime.Goexit], as t.FailNow does.
 	ErrGoexit = errors.New("ration: task called runtime.Goexit")
 )

@@ -7,13 +7,14 @@ replace github.com/ration/ration => ../
 require (
 	github.com/alitto/pond/v2 v2.7.1
 	github.com/destel/rill v0.9.0
+	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/ration/ration v0.0.0-00010101000000-000000000000
 	github.com/sourcegraph/conc v0.3.0
 	golang.org/x/sync v0.25.0
 )
 
 require (
+	github.com/bits-and-blooms/bitset v1.24.4 // indirect
 	go.uber.org/atomic v1.7.0 // indirect
 	go.uber.org/multierr v1.9.0 // indirect
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
 )

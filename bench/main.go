@@ -28,6 +28,8 @@ type suite struct {
 
 var suites = []suite{
 	{"fanout", fanOutSuite},
+	{"limiter", limiterSuite},
+	{"scale", scaleSuite},
 }
 
 func main() {

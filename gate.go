@@ -1,0 +1,72 @@
+package ration
+
+import "time"
+
+// openGate lets calls without a key bypass the lock, if counting slots is all that they need. It comes last
+// before unlocking.
+func (s *scheduler) openGate() {
+	if s.waiting == 0 && !s.paused && s.running <= s.limit && len(s.rates) == 0 && !s.tracksWaiters() && s.lingering.empty() {
+		s.gate.Store(uint64(s.limit-s.running) + 1)
+	}
+}
+
+func (s *scheduler) enterGate(slots int) bool {
+	for {
+		gate := s.gate.Load()
+		if gate <= uint64(slots) {
+			return false
+		}
+		if s.gate.CompareAndSwap(gate, gate-uint64(slots)) {
+			return true
+		}
+	}
+}
+
+func (s *scheduler) leaveGate(slots int) bool {
+	for {
+		gate := s.gate.Load()
+		if gate == 0 {
+			return false
+		}
+		if s.gate.CompareAndSwap(gate, gate+uint64(slots)) {
+			return true
+		}
+	}
+}
+
+// lingerAtGate tries again for about a microsecond, as long as nobody waits. The first call to queue shuts the
+// gate for everybody, which is dear if slots are held only for moments.
+func (s *scheduler) lingerAtGate(slots int) bool {
+	for spins := 64; spins <= 2048 && s.gate.Load() != 0; spins *= 2 {
+		spin(spins)
+		if s.enterGate(slots) {
+			return true
+		}
+	}
+	return false
+}
+
+// spin passes time without touching memory or the Go scheduler.
+func spin(n int) {
+	for range n {
+	}
+}
+
+// A convoyMeter notices when slots are held for less time than it takes to hand one over. A line then keeps
+// itself going, as each goroutine rejoins it at once. It drains if those who release yield the processor.
+type convoyMeter struct {
+	handovers uint8
+	since     instant
+	formed    bool
+}
+
+// inConvoy counts one handover.
+func (s *scheduler) inConvoy() bool {
+	const sample, briefHold = 32, 4 * time.Microsecond
+	m := &s.convoy
+	if m.handovers++; m.handovers%sample == 0 {
+		m.formed = s.now().since(m.since)/sample < briefHold/time.Duration(max(s.running, 1))
+		m.since = s.now()
+	}
+	return m.formed
+}

@@ -1,0 +1,106 @@
+package ration
+
+import "slices"
+
+// keyState is what the scheduler knows about one key. Calls without a key share one that has no limits of its own.
+type keyState struct {
+	bounds
+	name    string
+	permits int // calls in progress, weightless ones included; not kept for calls without a key
+
+	main    lane    // every waiter that takes slots, in order
+	express []*lane // those that may pass them, by what they need
+
+	alarm   node[*keyState]
+	alarmIn *heap[*keyState]
+}
+
+func (k *keyState) init(name string, limit int) {
+	k.name, k.limit = name, limit
+	k.main.key, k.main.item = k, &k.main
+	k.alarm.item = k
+}
+
+// opensAt is the earliest that the key lets a call start that needs this many of its slots.
+func (k *keyState) opensAt(slots int) instant {
+	if k.paused || !fits(slots, k.running, k.limit) {
+		return never
+	}
+	return k.rates.opensAt()
+}
+
+func fits(slots, held, limit int) bool { return slots == 0 || slots <= limit-held }
+
+// mattersUntil is when an idle key becomes the same as a new one.
+func (k *keyState) mattersUntil(defaults *settings) instant {
+	if k.paused || k.limit != defaults.keyLimit || !k.rates.sameLimits(defaults.keyRates) {
+		return never
+	}
+	return k.rates.emptyAt()
+}
+
+func (k *keyState) forgetThePast() {
+	k.rates.forgetStarts()
+}
+
+// setAlarm files k under a time in one of the scheduler's two alarm heaps, or in neither if that time is never.
+func (k *keyState) setAlarm(in *heap[*keyState], at instant) {
+	if k.alarmIn != nil && (k.alarmIn != in || at == never) {
+		k.alarmIn.remove(&k.alarm)
+		k.alarmIn = nil
+	}
+	if at != never {
+		k.alarm.rank, k.alarmIn = -int64(at), in
+		in.put(&k.alarm)
+	}
+}
+
+func nextAlarm(h *heap[*keyState]) instant {
+	if h.empty() {
+		return never
+	}
+	return instant(-h.top().rank)
+}
+
+// ringAlarms looks again at every key whose time has come.
+func (s *scheduler) ringAlarms(h *heap[*keyState]) {
+	for !h.empty() && -instant(h.top().rank) <= s.now() {
+		s.refresh(h.top().item)
+	}
+}
+
+// keyFor finds or makes the state of a view's key. The caller must refresh it before unlocking.
+func (s *scheduler) keyFor(v view) *keyState {
+	if !v.keyed {
+		return &s.keyless
+	}
+	if k := s.lastIdle; k != nil && k.name == v.key {
+		s.lastIdle = nil
+		return k
+	}
+	k := s.keys.entries[v.key]
+	if k == nil {
+		k = &keyState{bounds: bounds{rates: slices.Clone(s.keyRates)}}
+		k.init(v.key, s.keyLimit)
+		s.keys.set(v.key, k)
+	}
+	return k
+}
+
+// rest forgets a key without waiters, now or when it has stopped mattering. There is no timer for that: the
+// next use of the limiter sweeps.
+func (s *scheduler) rest(k *keyState) {
+	until := never
+	if k.permits == 0 && k != &s.keyless {
+		until = k.mattersUntil(&s.settings)
+	}
+	if !s.reached(until) {
+		k.setAlarm(&s.lingering, until)
+		return
+	}
+	k.setAlarm(nil, never)
+	if s.lastIdle != nil && s.lastIdle != k {
+		s.keys.delete(s.lastIdle.name)
+	}
+	s.lastIdle = k
+}

@@ -1,0 +1,207 @@
+package ration_test
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ration/ration"
+)
+
+func eachNesting(t *testing.T, test func(t *testing.T, outer, inner door)) {
+	for _, outer := range doors {
+		for _, inner := range doors {
+			if outer.lends {
+				bubble(t, inner.name+" in "+outer.name, func(t *testing.T) { test(t, outer, inner) })
+			}
+		}
+	}
+}
+
+// nested calls fn through l, once every other task has had time to take its slot.
+func (d door) nested(l *ration.Limiter, fn work) work {
+	return func(ctx context.Context) error { time.Sleep(ms); return d.call(ctx, l, fn) }
+}
+
+func TestEverySlotHolderMayNest(t *testing.T) {
+	eachNesting(t, func(t *testing.T, outer, inner door) {
+		for _, limit := range []int{1, 4} {
+			l := ration.NewLimiter(limit, ration.KeyLimit(limit))
+			for _, views := range [][2]*ration.Limiter{{l, l}, {l, l.Key("a")}, {l.Key("a"), l.Key("a")}, {l.Key("a"), l.Key("b")}} {
+				var g gauge
+				c := crowd{t: t, door: outer}
+				c.startMany(12, views[0], outer.nested(views[1], inner.nested(views[1], func(context.Context) error {
+					assert.LessOrEqual(t, l.Stats().Running, limit)
+					g.during(ms)
+					return nil
+				})))
+				c.Wait()
+				assert.Equal(t, limit, g.peak())
+				assertIdle(t, l)
+			}
+		}
+	})
+}
+
+func TestASlotIsLentToOneCallAtATime(t *testing.T) {
+	eachNesting(t, func(t *testing.T, outer, inner door) {
+		for _, limit := range []int{1, 3} {
+			l, start := ration.NewLimiter(limit), time.Now()
+			var g gauge
+			require.NoError(t, outer.call(t.Context(), l, func(ctx context.Context) error {
+				return errOf(ration.Map(ctx, upTo(12), 12, valued(func(ctx context.Context, i int) error {
+					return inner.call(ctx, l.Key(strconv.Itoa(i%4)), g.lasting(time.Second))
+				})))
+			}))
+			assert.Equal(t, limit, g.peak())
+			assert.Equal(t, time.Duration(12/limit)*time.Second, time.Since(start))
+		}
+	})
+}
+
+func TestALentSlotIsHeldUntilBothHaveEnded(t *testing.T) {
+	eachNesting(t, func(t *testing.T, outer, inner door) {
+		l := ration.NewLimiter(3)
+		c := crowd{t: t, door: inner}
+		require.NoError(t, outer.call(t.Context(), l.Weight(3), func(ctx context.Context) error {
+			c.Go(func() { assert.NoError(t, inner.call(context.WithoutCancel(ctx), l, lasting(time.Second))) })
+			time.Sleep(ms)
+			assert.Equal(t, 3, l.Stats().Running)
+			return nil
+		}))
+		assert.Equal(t, 1, l.Stats().Running, "the child keeps what it needs")
+		c.Wait()
+		assertIdle(t, l)
+	})
+}
+
+func TestAnEndedTaskLendsNothing(t *testing.T) {
+	eachNesting(t, func(t *testing.T, outer, inner door) {
+		l := ration.NewLimiter(1)
+		var stale context.Context
+		require.NoError(t, outer.call(t.Context(), l, func(ctx context.Context) error { stale = context.WithoutCancel(ctx); return nil }))
+		time.AfterFunc(time.Second, occupy(t, l).Release)
+		var starts journal[time.Duration]
+		require.NoError(t, inner.call(stale, l, timing(&starts)))
+		assert.Equal(t, []time.Duration{time.Second}, starts.all())
+	})
+}
+
+func TestNestedCallsStillObeyKeysAndRates(t *testing.T) {
+	eachNesting(t, func(t *testing.T, outer, inner door) {
+		l := ration.NewLimiter(2, ration.KeyLimit(1), ration.Rate(2, time.Second))
+		time.AfterFunc(5*time.Second, occupy(t, l.Key("full")).Release)
+		var starts journal[time.Duration]
+		note := timing(&starts)
+		require.NoError(t, outer.call(t.Context(), l, func(ctx context.Context) error {
+			return ration.Run(ctx, 2,
+				func(ctx context.Context) error { return inner.call(ctx, l.Key("full"), note) },
+				inner.nested(l.Key("open"), note))
+		}))
+		assert.Equal(t, []time.Duration{time.Second, 5 * time.Second}, starts.all())
+	})
+}
+
+func TestAHeavierChildPassesACallThatWaitsForItsParent(t *testing.T) {
+	eachNesting(t, func(t *testing.T, outer, inner door) {
+		l := ration.NewLimiter(4)
+		time.AfterFunc(time.Second, occupy(t, l.Weight(3)).Release)
+		c := crowd{t: t, door: outer}
+		c.start(t.Context(), l, inner.nested(l.Weight(3), func(context.Context) error {
+			assert.Equal(t, 3, l.Stats().Running)
+			return nil
+		}))
+		c.start(t.Context(), l.Weight(4), succeed)
+		c.Wait()
+		assertIdle(t, l)
+	})
+}
+
+func TestDeadlockCostsOneCall(t *testing.T) {
+	eachNesting(t, func(t *testing.T, outer, inner door) {
+		l := ration.NewLimiter(4, ration.KeyLimit(1))
+		a, b, c := l.Key("a"), l.Key("b"), l.Key("c")
+		for name, pairs := range map[string][][2]*ration.Limiter{
+			"two keys":   {{a, b}, {b, a}},
+			"three keys": {{a, b}, {b, c}, {c, a}},
+			"weights":    {{l, l.Weight(2)}, {l, l.Weight(2)}, {l, l.Weight(2)}, {l, l.Weight(2)}},
+			"both":       {{a, l.Weight(4)}, {l, a}},
+		} {
+			_, err := ration.AllSettled(t.Context(), funcs(len(pairs), func(ctx context.Context, i int) error {
+				return outer.call(ctx, pairs[i][0], inner.nested(pairs[i][1], succeed))
+			}), ration.Unlimited)
+			require.ErrorIs(t, err, ration.ErrDeadlock, name)
+			errs, _ := errors.AsType[ration.Errors](err)
+			assert.Len(t, errs.Unwrap(), 1, name)
+			assertIdle(t, l)
+		}
+	})
+}
+
+func TestALongWaitIsNoDeadlock(t *testing.T) {
+	eachNesting(t, func(t *testing.T, outer, inner door) {
+		l := ration.NewLimiter(3, ration.KeyLimit(1))
+		time.AfterFunc(time.Hour, occupy(t, l.Key("c")).Release)
+		c := crowd{t: t, door: outer}
+		c.start(t.Context(), l.Key("a"), inner.nested(l.Key("b"), succeed))
+		c.start(t.Context(), l.Key("b"), inner.nested(l.Key("c"), succeed))
+		c.Wait()
+	})
+}
+
+func TestAQueuedChildBorrowsOnlyWhileItsParentWaits(t *testing.T) {
+	waits := map[string]func(context.Context, *ration.PriorityQueue[int], *ration.Future[int]) error{
+		"Future.Wait": func(ctx context.Context, _ *ration.PriorityQueue[int], f *ration.Future[int]) error {
+			return errOf(f.Wait(ctx))
+		},
+		"Wait": func(ctx context.Context, q *ration.PriorityQueue[int], _ *ration.Future[int]) error {
+			return q.Wait(ctx)
+		},
+		"Shutdown": func(ctx context.Context, q *ration.PriorityQueue[int], _ *ration.Future[int]) error {
+			return q.Shutdown(ctx)
+		},
+	}
+	for name, wait := range waits {
+		bubble(t, name, func(t *testing.T) {
+			l := ration.NewLimiter(1)
+			q := ration.NewPriorityQueue[int](l)
+			var starts journal[time.Duration]
+			require.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+				child := submit(t, ctx, q, timing(&starts))
+				l.Pause()
+				brief, cancel := context.WithTimeout(ctx, ms)
+				defer cancel()
+				assert.Error(t, errOf(child.Wait(brief)))
+				l.Resume()
+				time.Sleep(999 * ms)
+				return wait(ctx, q, child)
+			}))
+			assert.Equal(t, []time.Duration{time.Second}, starts.all())
+		})
+	}
+}
+
+func TestATaskCannotWaitForItsOwnQueue(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := ration.NewPriorityQueue[int](ration.NewLimiter(2))
+		assert.ErrorIs(t, errOf(submit(t, t.Context(), q, q.Wait).Wait(t.Context())), ration.ErrDeadlock)
+	})
+}
+
+func TestOnlyTheSameLimiterLends(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a, b := ration.NewLimiter(1), ration.NewLimiter(1)
+		d := door{call: do}
+		require.NoError(t, do(t.Context(), a, d.nested(b, d.nested(a, func(context.Context) error {
+			assert.Equal(t, 1, a.Stats().Running)
+			assert.Equal(t, 1, b.Stats().Running)
+			return nil
+		}))))
+	})
+}
