@@ -3,29 +3,31 @@ package ration
 import (
 	"cmp"
 	"context"
+	"errors"
 	"sync/atomic"
 )
 
 // Consume calls fn on every value received from in, at most limit at a time, until in is closed. It receives a
 // value only when it can run it, so after an error or cancellation the rest are still in the channel.
 //
-// Errors and cancellation act as in [All], also while in is idle.
+// Errors and cancellation act as in [All], also while in is idle. A bad limit is forgiven if in is closed and
+// empty; should that check meet a waiting sender, the one value is run before [ErrInvalid] is returned.
 func Consume[In any](ctx context.Context, in <-chan In, limit int, fn func(context.Context, In) error) error {
 	if err := cmp.Or(checkNotNil("in", in == nil), checkNotNil("fn", fn == nil)); err != nil {
 		return err
 	}
 	s := &channelSource[In]{in: in, fn: fn}
-	badLimit := checkLimit("limit", limit)
-	if badLimit != nil {
-		limit = 1
-		s.probing = true
+	if badLimit := checkLimit("limit", limit); badLimit != nil {
+		if value, ok := s.probe(); ok {
+			return errors.Join(badLimit, Run(ctx, 1, func(ctx context.Context) error { return fn(ctx, value) }))
+		} else if !s.closed.Load() {
+			return badLimit
+		}
+		return nil
 	}
 	s.init(ctx, limit, s)
 	s.hire()
 	s.wait()
-	if badLimit != nil && !s.closed.Load() {
-		return badLimit
-	}
 	return s.outcome(!s.closed.Load())
 }
 
@@ -33,18 +35,15 @@ type channelSource[In any] struct {
 	crew
 	in        <-chan In
 	fn        func(context.Context, In) error
-	probing   bool        // the limit is bad, which is forgiven if in proves closed and empty
 	listening atomic.Bool // a worker is blocked on in; one is enough
 	closed    atomic.Bool
 }
 
-func (s *channelSource[In]) pending() bool {
-	return !s.probing && !s.closed.Load() && !s.listening.Load()
-}
+func (s *channelSource[In]) pending() bool { return !s.closed.Load() && !s.listening.Load() }
 
 func (s *channelSource[In]) drain() {
 	s.guard(func() {
-		for !s.probing && !s.halted() {
+		for !s.halted() {
 			value, ok := s.poll()
 			if !ok {
 				value, ok = s.listen()
@@ -57,7 +56,12 @@ func (s *channelSource[In]) drain() {
 			}
 			s.run(value)
 		}
-		s.probeForEnd()
+		// Cancellation skipped nothing if in has ended. A sender is unlikely to be waiting at an empty buffer.
+		if cap(s.in) > 0 && !s.failed.Load() && s.parent.Err() != nil {
+			if value, ok := s.probe(); ok {
+				s.run(value)
+			}
+		}
 	}, s.failGoexit)
 }
 
@@ -67,15 +71,13 @@ func (s *channelSource[In]) run(value In) {
 	}
 }
 
-// probeForEnd finds out whether anything was left undone. Only a receive can show that a channel is closed, so
-// it tries one when a value is unlikely, and runs any that it gets rather than lose it.
-func (s *channelSource[In]) probeForEnd() {
-	cancelledOnBuffer := cap(s.in) > 0 && !s.failed.Load() && s.parent.Err() != nil
-	if (s.probing || cancelledOnBuffer) && len(s.in) == 0 {
-		if value, ok := s.poll(); ok {
-			s.run(value)
-		}
+// probe finds out whether in is closed and empty. Only a receive can show that, so it may get a value from a
+// sender who is just then ready, and the caller must run that value rather than lose it.
+func (s *channelSource[In]) probe() (value In, ok bool) {
+	if len(s.in) > 0 {
+		return value, false
 	}
+	return s.poll()
 }
 
 func (s *channelSource[In]) poll() (value In, ok bool) {

@@ -18,6 +18,8 @@ var (
 	ErrClosed = errors.New("ration: queue is shut down")
 	// ErrDeadlock refuses a nested call that waits for slots whose holders are themselves waiting.
 	ErrDeadlock = errors.New("ration: deadlock: nested calls are waiting for each other's slots")
+	// ErrMissingKey is a [Batch] lookup's outcome when the reply has no value for its key.
+	ErrMissingKey = errors.New("ration: key is missing from the batch's reply")
 	// ErrGoexit is the outcome of a task that called [runtime.Goexit], as t.FailNow does.
 	ErrGoexit = errors.New("ration: task called runtime.Goexit")
 )

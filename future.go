@@ -1,7 +1,6 @@
 package ration
 
 import (
-	"container/list"
 	"context"
 	"sync/atomic"
 )
@@ -13,14 +12,14 @@ type Future[T any] struct {
 	run      Func[T]
 	value    T
 	finished atomic.Bool
-	hooked   bool // it has callbacks or observers
+	hooked   bool // it has callbacks, retries or observers
 	awaited  bool // it has an audience; guarded by the scheduler's lock
 }
 
 // An audience is those who wait for an unfinished Future. Few Futures have one, so the queue keeps them.
 type audience struct {
-	done    chan struct{}
-	lenders list.List // the contexts of the tasks that are in Wait
+	done     chan struct{}
+	awaiters awaiters
 }
 
 func (f *Future[T]) audience() *audience {
@@ -37,7 +36,7 @@ func (f *Future[T]) audience() *audience {
 func (f *Future[T]) Wait(ctx context.Context) (value T, err error) {
 	if s := f.queue.s; f.lockIfUnfinished() {
 		a := f.audience()
-		if err := s.unlockAndAwait(ctx, a.done, &a.lenders, func() { s.reclaim(&f.waiter) }); err != nil {
+		if err := s.unlockAndAwait(ctx, a.done, &a.awaiters, func(yield func(*waiter) bool) { yield(&f.waiter) }); err != nil {
 			return value, err
 		}
 	}

@@ -5,7 +5,11 @@ import "time"
 // openGate lets calls without a key bypass the lock, if counting slots is all that they need. It comes last
 // before unlocking.
 func (s *scheduler) openGate() {
-	if s.waiting == 0 && !s.paused && s.running <= s.limit && len(s.rates) == 0 && !s.tracksWaiters() && s.lingering.empty() {
+	if s.waiting > 0 || s.paused || s.running > s.limit || len(s.rates) > 0 || s.tracksWaiters() || s.budgeted || !s.lingering.empty() {
+		return
+	}
+	if s.reached(s.keyless.resumeAt) {
+		s.keyless.resumeAt = 0
 		s.gate.Store(uint64(s.limit-s.running) + 1)
 	}
 }

@@ -5,8 +5,10 @@ import "slices"
 // keyState is what the scheduler knows about one key. Calls without a key share one that has no limits of its own.
 type keyState struct {
 	bounds
-	name    string
-	permits int // calls in progress, weightless ones included; not kept for calls without a key
+	name     string
+	permits  int // calls in progress, weightless ones included; not kept for calls without a key
+	budget   *budget
+	resumeAt instant // the end of the pause that the service asked for
 
 	main    lane    // every waiter that takes slots, in order
 	express []*lane // those that may pass them, by what they need
@@ -26,7 +28,7 @@ func (k *keyState) opensAt(slots int) instant {
 	if k.paused || !fits(slots, k.running, k.limit) {
 		return never
 	}
-	return k.rates.opensAt()
+	return max(k.rates.opensAt(), k.resumeAt)
 }
 
 func fits(slots, held, limit int) bool { return slots == 0 || slots <= limit-held }
@@ -36,11 +38,12 @@ func (k *keyState) mattersUntil(defaults *settings) instant {
 	if k.paused || k.limit != defaults.keyLimit || !k.rates.sameLimits(defaults.keyRates) {
 		return never
 	}
-	return k.rates.emptyAt()
+	return max(k.rates.emptyAt(), k.budget.expiry(), k.resumeAt)
 }
 
 func (k *keyState) forgetThePast() {
 	k.rates.forgetStarts()
+	k.budget, k.resumeAt = nil, 0
 }
 
 // setAlarm files k under a time in one of the scheduler's two alarm heaps, or in neither if that time is never.

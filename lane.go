@@ -24,6 +24,8 @@ type lane struct {
 func (l *lane) first() *waiter { return l.waiters.top().item.base() }
 func (l *lane) isMain() bool   { return l == &l.key.main }
 
+func (k *keyState) load() int32 { return int32(min(k.running, math.MaxInt32)) }
+
 // expressLane finds or makes k's lane for a need. Keys have few of these, usually none.
 func (k *keyState) expressLane(n need) *lane {
 	if i := slices.IndexFunc(k.express, func(l *lane) bool { return l.need == n }); i >= 0 {
@@ -79,7 +81,7 @@ func (s *scheduler) refreshLane(l *lane) (wakeAt instant) {
 		}
 		// A waiter that a lowered limit has left too heavy comes forward to be refused.
 		if wakeAt = k.opensAt(slots); s.reached(wakeAt) || w.weight > k.limit {
-			l.rank, l.seq, l.load = w.rank, w.seq, int32(min(k.running, math.MaxInt32))
+			l.rank, l.seq, l.load = w.rank, w.seq, k.load()
 			if l.readyIn == nil {
 				l.readyIn = s.readyHeapFor(l)
 			}

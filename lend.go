@@ -15,7 +15,7 @@ type hold struct {
 	s      *scheduler
 	key    *keyState
 	weight int
-	queue  *queueState // whose task this is, if any
+	task   queuedTask // nil for a blocking call
 	state  atomic.Int32
 
 	// Guarded by the scheduler's lock, and used only once the hold is entangled.
@@ -59,12 +59,34 @@ func (s *scheduler) lenderIn(ctx context.Context) *hold {
 	}
 }
 
-// outer is the task that h is nested in, or nil.
-func (h *hold) outer() *hold {
-	if h.lender != nil {
-		return h.lender
+func (s *scheduler) appendLender(lenders []*hold, ctx context.Context) []*hold {
+	if h := s.lenderIn(ctx); h != nil {
+		return append(lenders, h)
 	}
-	return h.s.lenderIn(h.Context)
+	return lenders
+}
+
+// withoutSlot is for a queued task, which borrows through Wait and not through its context. Otherwise tasks that
+// each submit the next would pile their contexts up without end.
+func (s *scheduler) withoutSlot(ctx context.Context) context.Context {
+	for {
+		h, ok := ctx.(*hold)
+		if !ok || h.s != s {
+			return ctx
+		}
+		ctx = h.Context
+	}
+}
+
+// bestLender is the one of lenders that leaves w least to take for itself now, or nil.
+func bestLender(w *waiter, lenders []*hold) (best *hold) {
+	least := need{w.weight, w.weight}
+	for _, h := range lenders {
+		if n := h.shortfall(w.key, w.weight); n.slots < least.slots || n.slots == least.slots && n.keySlots < least.keySlots {
+			best, least = h, n
+		}
+	}
+	return best
 }
 
 func (h *hold) canLend() bool { return h != nil && h.borrower == nil }

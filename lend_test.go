@@ -2,8 +2,8 @@ package ration_test
 
 import (
 	"context"
-	"errors"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -123,38 +123,6 @@ func TestAHeavierChildPassesACallThatWaitsForItsParent(t *testing.T) {
 	})
 }
 
-func TestDeadlockCostsOneCall(t *testing.T) {
-	eachNesting(t, func(t *testing.T, outer, inner door) {
-		l := ration.NewLimiter(4, ration.KeyLimit(1))
-		a, b, c := l.Key("a"), l.Key("b"), l.Key("c")
-		for name, pairs := range map[string][][2]*ration.Limiter{
-			"two keys":   {{a, b}, {b, a}},
-			"three keys": {{a, b}, {b, c}, {c, a}},
-			"weights":    {{l, l.Weight(2)}, {l, l.Weight(2)}, {l, l.Weight(2)}, {l, l.Weight(2)}},
-			"both":       {{a, l.Weight(4)}, {l, a}},
-		} {
-			_, err := ration.AllSettled(t.Context(), funcs(len(pairs), func(ctx context.Context, i int) error {
-				return outer.call(ctx, pairs[i][0], inner.nested(pairs[i][1], succeed))
-			}), ration.Unlimited)
-			require.ErrorIs(t, err, ration.ErrDeadlock, name)
-			errs, _ := errors.AsType[ration.Errors](err)
-			assert.Len(t, errs.Unwrap(), 1, name)
-			assertIdle(t, l)
-		}
-	})
-}
-
-func TestALongWaitIsNoDeadlock(t *testing.T) {
-	eachNesting(t, func(t *testing.T, outer, inner door) {
-		l := ration.NewLimiter(3, ration.KeyLimit(1))
-		time.AfterFunc(time.Hour, occupy(t, l.Key("c")).Release)
-		c := crowd{t: t, door: outer}
-		c.start(t.Context(), l.Key("a"), inner.nested(l.Key("b"), succeed))
-		c.start(t.Context(), l.Key("b"), inner.nested(l.Key("c"), succeed))
-		c.Wait()
-	})
-}
-
 func TestAQueuedChildBorrowsOnlyWhileItsParentWaits(t *testing.T) {
 	waits := map[string]func(context.Context, *ration.PriorityQueue[int], *ration.Future[int]) error{
 		"Future.Wait": func(ctx context.Context, _ *ration.PriorityQueue[int], f *ration.Future[int]) error {
@@ -187,13 +155,6 @@ func TestAQueuedChildBorrowsOnlyWhileItsParentWaits(t *testing.T) {
 	}
 }
 
-func TestATaskCannotWaitForItsOwnQueue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		q := ration.NewPriorityQueue[int](ration.NewLimiter(2))
-		assert.ErrorIs(t, errOf(submit(t, t.Context(), q, q.Wait).Wait(t.Context())), ration.ErrDeadlock)
-	})
-}
-
 func TestOnlyTheSameLimiterLends(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a, b := ration.NewLimiter(1), ration.NewLimiter(1)
@@ -203,5 +164,102 @@ func TestOnlyTheSameLimiterLends(t *testing.T) {
 			assert.Equal(t, 1, b.Stats().Running)
 			return nil
 		}))))
+	})
+}
+
+// spawn runs fn on a queue of its own.
+func spawn(t *testing.T, ctx context.Context, l *ration.Limiter, fn work) *ration.Future[int] {
+	return submit(t, ctx, ration.NewPriorityQueue[int](l), fn)
+}
+
+func await(ctx context.Context, f *ration.Future[int]) error { return errOf(f.Wait(ctx)) }
+
+// patient turns a hang into DeadlineExceeded.
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func TestEveryTaskThatWaitsForAFutureLends(t *testing.T) {
+	bubble(t, "dependency at limit 1", func(t *testing.T) {
+		l := ration.NewLimiter(1)
+		assert.NoError(t, do(patient(t), l, func(ctx context.Context) error {
+			shared := spawn(t, ctx, l, succeed)
+			user := spawn(t, ctx, l, func(ctx context.Context) error { time.Sleep(2 * ms); return await(ctx, shared) })
+			return ration.Run(ctx, 2,
+				func(ctx context.Context) error { return await(ctx, user) },
+				func(ctx context.Context) error { time.Sleep(ms); return await(ctx, shared) })
+		}))
+	})
+	bubble(t, "the second waiter holds the key", func(t *testing.T) {
+		l, ctx := ration.NewLimiter(4, ration.KeyLimit(1)), patient(t)
+		var shared *ration.Future[int]
+		assert.NoError(t, do(ctx, l.Key("a"), func(inA context.Context) error {
+			shared = spawn(t, inA, l.Key("a"), succeed)
+			go do(ctx, l.Key("b"), func(inB context.Context) error { return await(inB, shared) })
+			time.Sleep(ms)
+			return await(inA, shared)
+		}))
+	})
+}
+
+func TestALoanGoesToTheKeyWithFewestSlots(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(3)
+		busy, _ := l.Key("busy").Weight(2).TryAcquire()
+		defer busy.Release()
+		var order journal[string]
+		call := func(key string, after time.Duration) func(context.Context) error {
+			return func(ctx context.Context) error {
+				time.Sleep(after)
+				return do(ctx, l.Key(key), func(context.Context) error { order.add(key); time.Sleep(time.Second); return nil })
+			}
+		}
+		require.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+			return ration.Run(ctx, 3, call("first", 0), call("busy", ms), call("idle", 2*ms))
+		}))
+		assert.Equal(t, []string{"first", "idle", "busy"}, order.all())
+	})
+}
+
+func TestANestedCallKeepsItsPriorityUnderASaturatedRate(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := ration.NewLimiter(10, ration.KeyLimit(1), ration.Rate(1, time.Second)), time.Now()
+		l.Key("paused").Pause()
+		q := ration.NewPriorityQueue[int](l)
+		var started time.Duration
+		require.NoError(t, do(t.Context(), l.Key("a"), func(ctx context.Context) error {
+			ctx, cancel := context.WithCancel(ration.WithPriority(ctx, 9))
+			defer cancel()
+			go do(ctx, l.Key("a"), lasting(1500*ms)) // borrows from 1 s to 2.5 s
+			time.Sleep(1100 * ms)
+			go do(ctx, l.Key("paused"), succeed)
+			time.Sleep(ms)
+			for range 100 {
+				submit(t, t.Context(), q, succeed) // priority 0
+			}
+			return do(ctx, l.Key("a"), func(context.Context) error { started = time.Since(start); return nil })
+		}))
+		assert.Equal(t, 3*time.Second, started)
+		q.Clear()
+	})
+}
+
+func TestWaitWithADeadContextLendsNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(1)
+		var ran atomic.Bool
+		var child *ration.Future[int]
+		require.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+			child = spawn(t, ctx, l, func(context.Context) error { ran.Store(true); return nil })
+			dead, cancel := context.WithCancel(ctx)
+			cancel()
+			_ = await(dead, child)
+			synctest.Wait()
+			assert.False(t, ran.Load(), "the child ran beside its parent at limit 1")
+			return nil
+		}))
+		<-child.Done()
 	})
 }

@@ -53,6 +53,30 @@ var doors = []door{
 		}
 		return errOf(f.Wait(ctx))
 	}},
+	{"Wrap", true, func(ctx context.Context, l *ration.Limiter, fn work) error {
+		return errOf(ration.Wrap(ignoringInput(fn), l, &ration.RetryPolicy{Attempts: 1})(ctx, 0))
+	}},
+	{"Sequence", true, func(ctx context.Context, l *ration.Limiter, fn work) error {
+		return sequenceOfOne(ctx, l, ration.RetryPolicy{Attempts: 1}, fn)
+	}},
+	{"Batch", true, func(ctx context.Context, l *ration.Limiter, fn work) error { return batchOfOne(ctx, l, nil, fn) }},
+}
+
+func ignoringInput(fn work) func(context.Context, int) (int, error) {
+	return func(ctx context.Context, _ int) (int, error) { return 0, fn(ctx) }
+}
+
+func sequenceOfOne(ctx context.Context, l *ration.Limiter, p ration.RetryPolicy, fn work) error {
+	_, err := ration.Sequence(ignoringInput(fn), ration.SequenceOptions[int, int]{Limiter: l, Retry: p})(ctx, []int{0})
+	if err != nil {
+		return err.(ration.Errors)[0]
+	}
+	return nil
+}
+
+func batchOfOne(ctx context.Context, l *ration.Limiter, p *ration.RetryPolicy, fn work) error {
+	fetch := func(ctx context.Context, _ []int) (map[int]int, error) { return map[int]int{0: 0}, fn(ctx) }
+	return errOf(ration.Batch(fetch, ration.BatchOptions[int]{MaxSize: 1, Limiter: l, Retry: p})(ctx, 0))
 }
 
 func eachDoor(t *testing.T, test func(*testing.T, door)) {

@@ -1,6 +1,8 @@
 package ration
 
-// A nested call that has to wait stands in its key's main lane like any other, and also has a claim on its
+import "slices"
+
+// A nested call that has to wait stands in its key's main lane like any other, and also has a claim on each
 // lender's slot. Claims with the same key and weight form a group. While the slot is free, a group's first waiter
 // is offered to an express lane. Offers are made and withdrawn only as dispatch reaches them, so a loan costs
 // O(log n) however many calls are waiting for it.
@@ -33,27 +35,33 @@ type family struct {
 
 func (f *family) waiters() (all []*waiter) {
 	for _, g := range f.groups {
-		all = append(all, g.waiters()...)
+		for _, n := range g.claims.nodes {
+			all = append(all, n.item.base())
+		}
 	}
 	return all
 }
 
-func (g *claimGroup) waiters() (all []*waiter) {
-	for _, n := range g.claims.nodes {
-		all = append(all, n.item.base())
-	}
-	return all
-}
-
-func (w *waiter) claimedLender() *hold {
-	if w.extra == nil || w.extra.loan == nil {
+func (w *waiter) claims() []*claim {
+	if w.extra == nil {
 		return nil
 	}
-	return w.extra.loan.group.lender
+	return w.extra.claims
 }
 
+// groupOf returns the group that made an offer, or nil if the node is a waiter's own.
+func groupOf(offer *node[caller]) *claimGroup {
+	for _, c := range offer.item.base().claims() {
+		if &c.group.offer == offer {
+			return c.group
+		}
+	}
+	return nil
+}
+
+// addClaim and the functions that drop claims leave it to the caller to refresh w's key.
 func (s *scheduler) addClaim(w *waiter, lender *hold) {
-	if lender == nil || w.weight == 0 {
+	if w.weight == 0 {
 		return
 	}
 	if lender.family == nil {
@@ -67,19 +75,30 @@ func (s *scheduler) addClaim(w *waiter, lender *hold) {
 		lender.family.groups[kind] = g
 	}
 	c := &claim{node[caller]{rank: w.rank, seq: w.seq, item: w.item}, g}
-	w.extras().loan = c
+	w.extras().claims = append(w.claims(), c)
+	s.claims++
 	g.claims.put(&c.node)
 	g.file()
 }
 
-func (s *scheduler) dropClaim(w *waiter) {
-	lender := w.claimedLender()
-	if lender == nil {
-		return
+func (s *scheduler) dropClaims(w *waiter) {
+	for len(w.claims()) > 0 {
+		s.dropClaim(w, len(w.claims())-1)
 	}
-	g := w.extra.loan.group
-	g.claims.remove(&w.extra.loan.node)
-	w.extra.loan = nil
+}
+
+func (s *scheduler) dropClaimOn(w *waiter, lender *hold) {
+	if i := slices.IndexFunc(w.claims(), func(c *claim) bool { return c.group.lender == lender }); i >= 0 {
+		s.dropClaim(w, i)
+	}
+}
+
+func (s *scheduler) dropClaim(w *waiter, i int) {
+	c := w.extra.claims[i]
+	w.extra.claims = slices.Delete(w.extra.claims, i, i+1)
+	g, lender := c.group, c.group.lender
+	s.claims--
+	g.claims.remove(&c.node)
 	g.file()
 	if g.claims.empty() {
 		if delete(lender.family.groups, g.claimKind); len(lender.family.groups) == 0 {
@@ -87,6 +106,15 @@ func (s *scheduler) dropClaim(w *waiter) {
 			lender.family = nil
 		}
 	}
+}
+
+// reclaim makes w's claims anew, after one of its lenders has ended.
+func (s *scheduler) reclaim(w *waiter) {
+	s.dropClaims(w)
+	for _, lender := range w.item.lenders(s) {
+		s.addClaim(w, lender)
+	}
+	s.refresh(w.key)
 }
 
 // file puts the group's offer where it now belongs. The caller refreshes the group's key.
@@ -107,19 +135,25 @@ func (g *claimGroup) file() {
 		g.lane = g.key.expressLane(g.lender.shortfall(g.key, g.weight))
 		g.lane.waiters.add(&g.offer)
 	} else {
+		g.offer.load = g.key.load()
 		parked.put(&g.offer)
 	}
 }
 
-// offerNext offers a free slot to the best parked group. The rest follow if dispatch finds no taker.
+// offerNext offers a free slot to the best parked groups, up to the first whose key is open. The rest follow one
+// by one, for as long as dispatch finds no taker.
 func (s *scheduler) offerNext(lender *hold) {
 	f := lender.family
-	if f == nil || f.parked.empty() || !lender.canLend() {
+	if f == nil || !lender.canLend() {
 		return
 	}
-	g := f.parked.top().item.base().extra.loan.group
-	g.file()
-	s.refresh(g.key)
+	for !f.parked.empty() {
+		g := groupOf(f.parked.top())
+		g.file()
+		if s.refresh(g.key); g.lane.readyIn != nil {
+			break
+		}
+	}
 	if !f.parked.empty() && !f.offering {
 		f.offering = true
 		s.offering.push(lender)
@@ -137,13 +171,21 @@ func (s *scheduler) offerMore() bool {
 	return true
 }
 
-// withdrawStaleOffer reports whether w's loan has been taken, or has shrunk, since it was offered to l.
-func (s *scheduler) withdrawStaleOffer(w *waiter, l *lane) bool {
-	lender := w.claimedLender()
-	if lender == nil || lender.canLend() && lender.shortfall(w.key, w.weight) == l.need {
-		return false
+// loanFor returns the task, if any, in whose slot l's first waiter is to run. If the slot has been taken or has
+// shrunk since it was offered, the offer is withdrawn instead.
+func (s *scheduler) loanFor(l *lane) (lender *hold, current bool) {
+	w := l.first()
+	if len(w.claims()) == 0 {
+		return nil, true
 	}
-	w.extra.loan.group.file()
+	if l.isMain() {
+		return bestLender(w, w.item.lenders(s)), true
+	}
+	g := groupOf(l.waiters.top())
+	if g.lender.canLend() && g.lender.shortfall(w.key, w.weight) == l.need {
+		return g.lender, true
+	}
+	g.file()
 	s.refresh(w.key)
-	return true
+	return nil, false
 }

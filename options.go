@@ -14,6 +14,11 @@ type settings struct {
 	maxQueue  int
 	aging     time.Duration
 	observers []func(Event)
+
+	budgeted   bool
+	retryRatio float64
+
+	deaf bool // it stands in for a nil Limiter, so pushback is for one further out
 }
 
 func (s *settings) observed() bool { return len(s.observers) > 0 }

@@ -3,6 +3,7 @@ package ration
 import (
 	"context"
 	"runtime"
+	"time"
 )
 
 // A Permit is the slots that Acquire granted. The zero value holds none. It belongs to one goroutine at a time,
@@ -16,8 +17,10 @@ type Permit struct {
 
 // Release gives the slots back. A second call does nothing.
 func (p *Permit) Release() {
-	if p.s != nil {
-		p.finish(nil)
+	if s := p.s; s != nil {
+		if p.s = nil; p.hold != nil || p.key != &s.keyless || !s.leaveGate(p.weight) {
+			s.finish(p, nil, nil)
+		}
 	}
 }
 
@@ -32,20 +35,32 @@ func (p *Permit) lend(ctx context.Context) *hold {
 	return p.hold
 }
 
-// finish releases p after a call that returned err, and returns the error to pass on.
-func (p *Permit) finish(err error) error {
-	s := p.s
-	if p.key == &s.keyless && (p.hold == nil || p.hold.state.CompareAndSwap(alone, ended)) && s.leaveGate(p.weight) {
-		p.s = nil
-		return err
-	}
-	return p.finishLocking(err)
-}
-
-func (p *Permit) finishLocking(err error) error {
+// finish releases p after a call that returned err. It returns whether the limiter took that as pushback,
+// and the error to pass on.
+func (p *Permit) finish(err error, maxWait time.Duration) (heard bool, _ error) {
 	s := p.s
 	p.s = nil
+	if throttled := throttleIn(err); throttled != nil && !throttled.heard && !s.deaf {
+		// Marked by wrapping, as the caller may use one Throttled value many times.
+		passOn := &throttledError{error: err, wait: throttled.wait, heard: true}
+		if throttled.wait > maxWait {
+			throttled = nil
+		}
+		s.finish(p, err, throttled)
+		return throttled != nil, passOn
+	}
+	if p.key != &s.keyless || p.hold != nil && !p.hold.state.CompareAndSwap(alone, ended) || !s.leaveGate(p.weight) {
+		s.finish(p, err, nil)
+	}
+	return false, err
+}
+
+// finish pauses the key for any pushback before the slot is free, so that no call slips through between the two.
+func (s *scheduler) finish(p *Permit, err error, pushback *throttledError) {
 	s.lock()
+	if pushback != nil {
+		p.key.resumeAt = max(p.key.resumeAt, s.now().add(pushback.wait))
+	}
 	s.release(p)
 	if p.key == &s.keyless {
 		s.openGate()
@@ -55,11 +70,10 @@ func (p *Permit) finishLocking(err error) error {
 		if s.unlock(); yield {
 			runtime.Gosched()
 		}
-		return err
+		return
 	}
 	e := p.event(Finished)
 	e.Ran, e.Err = s.now().since(p.hold.trace.started), err
 	s.unlock()
 	s.emit(e)
-	return err
 }

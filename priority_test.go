@@ -234,3 +234,47 @@ func TestABacklogNeedsNoGoroutinesAndLittleMemory(t *testing.T) {
 		assert.Less(t, liveHeap()-before, int64(200_000))
 	})
 }
+
+func TestAnObserversGoexitStrandsNoFuture(t *testing.T) {
+	for _, kind := range []ration.EventKind{ration.Finished, ration.Refused} {
+		bubble(t, string(kind), func(t *testing.T) {
+			l := ration.NewLimiter(1, ration.Observe(func(e ration.Event) {
+				if e.Kind == kind {
+					runtime.Goexit()
+				}
+			}))
+			if kind == ration.Refused {
+				l.Pause()
+			}
+			f := spawn(t, t.Context(), l, succeed)
+			f.Cancel()
+			assert.NotErrorIs(t, await(patient(t), f), context.DeadlineExceeded)
+		})
+	}
+}
+
+func TestUsingAQueueJustAsItsRateOpensLosesNoWakeUp(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q := ration.NewPriorityQueue[int](ration.NewLimiter(4, ration.Rate(1, ms)))
+		for range 200 {
+			submitTask(t, t.Context(), q, ration.Task[int]{Run: asFunc(succeed), OnSuccess: func(int) { time.Sleep(ms); q.Len() }})
+		}
+		assert.NoError(t, q.Wait(patient(t)))
+	})
+}
+
+func TestTasksThatSubmitTheirSuccessorsDoNotPileUp(t *testing.T) {
+	q := ration.NewPriorityQueue[int](ration.NewLimiter(1))
+	before, generation := liveHeap(), 0
+	var next work
+	next = func(ctx context.Context) error {
+		if generation++; generation < 10_000 {
+			submit(t, ctx, q, next)
+			return nil
+		}
+		assert.Less(t, liveHeap()-before, int64(100_000))
+		return ctx.Err()
+	}
+	submit(t, t.Context(), q, next)
+	require.NoError(t, q.Wait(t.Context()))
+}

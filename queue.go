@@ -2,10 +2,10 @@ package ration
 
 import (
 	"cmp"
-	"container/list"
 	"context"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // A PriorityQueue runs tasks in the background as its [Limiter] allows. It keeps no limit of its own: its tasks
@@ -22,17 +22,19 @@ type queueState struct {
 	waiting    int
 	unfinished int
 	idle       chan struct{} // made for Wait; closed when nothing is unfinished
-	lenders    list.List     // the contexts of the tasks that are in Wait
+	awaiters   awaiters
 	audiences  table[*waiter, *audience]
 	closed     bool
+	abandoned  error // Shutdown gave up, so running tasks get no retry
 }
 
 // A Task is a function to queue, with how to run it.
 type Task[T any] struct {
 	Run      Func[T]
-	Priority int    // 0: the context's
-	Key      string // "": that of the queue's limiter, if it is a Key view
-	Weight   int    // 0: that of the queue's limiter, which is 1 unless it is a Weight view
+	Priority int          // 0: the context's
+	Key      string       // "": that of the queue's limiter, if it is a Key view
+	Weight   int          // 0: that of the queue's limiter, which is 1 unless it is a Weight view
+	Retry    *RetryPolicy // nil: one attempt. Between attempts the task counts as waiting, and holds no slot.
 
 	// One of these is called once for every task that Submit accepted, after its slot is free and before its
 	// Future is done. They may use the queue, but must not wait for it or for their own Future.
@@ -56,6 +58,9 @@ func (q *PriorityQueue[T]) Submit(ctx context.Context, t Task[T]) (*Future[T], e
 	if t.Run == nil || t.Weight < 0 || s == nil {
 		return nil, cmp.Or(checkNotNil("Task.Run", t.Run == nil), checkWeight(t.Weight), invalid("queue was not made by NewPriorityQueue"))
 	}
+	if err := t.Retry.check(); err != nil {
+		return nil, err
+	}
 	if t.Key != "" {
 		v = v.withKey(t.Key)
 	}
@@ -69,7 +74,13 @@ func (q *PriorityQueue[T]) Submit(ctx context.Context, t Task[T]) (*Future[T], e
 	if err := contextError(ctx); err != nil {
 		return nil, s.reportDeadContext(v, priority, err)
 	}
+	if v.weight() > 0 {
+		ctx = s.withoutSlot(ctx)
+	}
 	f := newFuture(ctx, &q.state, &t)
+	if t.Retry != nil {
+		f.extra.task.attempts = &attempts{policy: t.Retry.clone(), limiter: s.limiter(v)}
+	}
 
 	s.lock()
 	if q.state.closed {
@@ -88,6 +99,20 @@ func (q *PriorityQueue[T]) Submit(ctx context.Context, t Task[T]) (*Future[T], e
 	}
 	q.state.watchAndUnlock(&f.waiter)
 	return f, nil
+}
+
+// submitAfter queues a valid task on an open queue once delay has passed, or at rejoin(0). It calls no hook.
+func (q *PriorityQueue[T]) submitAfter(ctx context.Context, delay time.Duration, t Task[T]) *Future[T] {
+	s, v := q.state.s, q.state.view
+	f := newFuture(ctx, &q.state, &t)
+	f.extra.task.attempts = &attempts{policy: t.Retry, limiter: s.limiter(v)}
+	s.lock()
+	q.state.unfinished++
+	s.arrive(&f.waiter, v, t.Priority, false)
+	s.refresh(f.key)
+	s.unlock()
+	f.backOff(delay)
+	return f
 }
 
 // Len is the number of tasks that are waiting.
@@ -126,7 +151,8 @@ func (q *PriorityQueue[T]) Shutdown(ctx context.Context) error {
 	if err != nil && err != ErrDeadlock {
 		s.lock()
 		defer s.unlockAndSettle()
-		q.state.refuseAll(fmt.Errorf("%w: %w", ErrClosed, err))
+		q.state.abandoned = fmt.Errorf("%w: %w", ErrClosed, err)
+		q.state.refuseAll(q.state.abandoned)
 	}
 	return err
 }
@@ -152,11 +178,9 @@ func (q *queueState) refuseAll(err error) int {
 func (q *queueState) wait(ctx context.Context) error {
 	s := q.s
 	s.lock()
-	for h := s.lenderIn(ctx); h != nil; h = h.outer() {
-		if h.queue == q {
-			s.unlock()
-			return ErrDeadlock
-		}
+	if s.waitsWithin(q, s.lenderIn(ctx)) {
+		s.unlock()
+		return ErrDeadlock
 	}
 	if q.unfinished == 0 {
 		s.unlock()
@@ -165,11 +189,7 @@ func (q *queueState) wait(ctx context.Context) error {
 	if q.idle == nil {
 		q.idle = make(chan struct{})
 	}
-	return s.unlockAndAwait(ctx, q.idle, &q.lenders, func() {
-		for w := range q.watches.all() {
-			s.reclaim(w)
-		}
-	})
+	return s.unlockAndAwait(ctx, q.idle, &q.awaiters, q.watches.all())
 }
 
 func (q *queueState) finishOne() {
@@ -177,46 +197,4 @@ func (q *queueState) finishOne() {
 		close(q.idle)
 		q.idle = nil
 	}
-}
-
-// unlockAndAwait blocks until done is closed or ctx ends. If ctx is a task's, it stands among lenders meanwhile.
-// Only the first of those lends, and reclaim is called when that may have changed.
-func (s *scheduler) unlockAndAwait(ctx context.Context, done <-chan struct{}, lenders *list.List, reclaim func()) error {
-	if s.holdIn(ctx) != nil {
-		before := s.firstLender(lenders)
-		entry := lenders.PushBack(ctx)
-		if before == nil {
-			reclaim()
-			s.dispatch()
-		}
-		defer func() {
-			s.lock()
-			defer s.unlock()
-			before := s.firstLender(lenders)
-			if lenders.Remove(entry); s.firstLender(lenders) != before {
-				reclaim()
-				s.dispatch()
-			}
-		}()
-	}
-	s.unlock()
-	select {
-	case <-done:
-	case <-ctx.Done():
-		select {
-		case <-done:
-		default:
-			return contextError(ctx)
-		}
-	}
-	return nil
-}
-
-func (s *scheduler) firstLender(lenders *list.List) *hold {
-	for e := lenders.Front(); e != nil; e = e.Next() {
-		if h := s.lenderIn(e.Value.(context.Context)); h != nil {
-			return h
-		}
-	}
-	return nil
 }

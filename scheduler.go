@@ -40,20 +40,22 @@ type scheduler struct {
 
 	families heap[*hold] // tasks with nested calls waiting
 	offering ring[*hold] // those of them whose slot may be free and not yet offered to every such call
+	claims   int         // theirs, in all
 	auditAt  instant     // when to look for a deadlock
 
 	watches  watchSet        // for blocked goroutines; each queue has its own
 	lastDone <-chan struct{} // of the last goroutine to block
 
-	convoy    convoyMeter
-	clock     clock
-	agingFrom instant
-	timer     *time.Timer
-	timerAt   instant
+	convoy      convoyMeter
+	clock       clock
+	agingFrom   instant
+	timer       *time.Timer
+	timerAt     instant
+	rateOpensAt instant // if the total's rate is what stopped the last dispatch
 }
 
 func newScheduler(limit int, opts []LimiterOption) *scheduler {
-	s := &scheduler{bounds: bounds{limit: ceiling(limit)}, auditAt: never}
+	s := &scheduler{bounds: bounds{limit: ceiling(limit)}, auditAt: never, rateOpensAt: never}
 	s.keyLimit, s.maxQueue = ceiling(Unlimited), ceiling(Unlimited)
 	for _, opt := range opts {
 		must(checkNotNil("an option", opt == nil))
@@ -114,16 +116,15 @@ func (s *scheduler) nextWake() instant {
 	if s.waiting == 0 {
 		return never
 	}
-	at := min(nextAlarm(&s.asleep), s.auditAt)
-	if opens := s.rates.opensAt(); !s.paused && !s.reached(opens) {
-		at = min(at, opens)
-	}
-	return at
+	return min(nextAlarm(&s.asleep), s.auditAt, s.rateOpensAt)
 }
 
 func (s *scheduler) tooHeavy(k *keyState, weight int) bool { return weight > min(s.limit, k.limit) }
 
-func (s *scheduler) weightError(k *keyState, weight int) error {
+func (s *scheduler) checkFit(k *keyState, weight int) error {
+	if !s.tooHeavy(k, weight) {
+		return nil
+	}
 	return invalid("weight is %d, above the limit of %d", weight, min(s.limit, k.limit))
 }
 
@@ -148,16 +149,17 @@ func (s *scheduler) arrive(w *waiter, v view, priority int, retry bool) {
 // admit decides w or leaves it in line. If w is too heavy, or more than room calls would be waiting, admit only
 // returns the error. A call that can borrow is part of a task that was let in already, so it always has room.
 func (s *scheduler) admit(w *waiter, room int) error {
-	lender := w.item.lender(s)
+	lenders := w.item.lenders(s)
+	lender := bestLender(w, lenders)
 	if s.tooHeavy(w.key, w.weight) {
 		s.refresh(w.key)
-		return s.weightError(w.key, w.weight)
+		return s.checkFit(w.key, w.weight)
 	}
 	if s.waiting == 0 && s.canStart(w.key, lender.shortfall(w.key, w.weight)) {
 		s.grant(w, lender)
 		return nil
 	}
-	s.enqueue(w, lender)
+	s.enqueue(w, lenders)
 	s.dispatch()
 	if w.inHeap() && s.waiting > room && !lender.canLend() {
 		s.dequeue(w)
@@ -187,11 +189,13 @@ func (w *waiter) lane() *lane {
 	return &w.key.main
 }
 
-func (s *scheduler) enqueue(w *waiter, lender *hold) {
+func (s *scheduler) enqueue(w *waiter, lenders []*hold) {
 	s.waiting++
 	w.key.waiting++
 	w.lane().waiters.add(&w.node)
-	s.addClaim(w, lender)
+	for _, lender := range lenders {
+		s.addClaim(w, lender)
+	}
 	s.refresh(w.key)
 }
 
@@ -200,25 +204,16 @@ func (s *scheduler) dequeue(w *waiter) {
 	s.waiting--
 	w.key.waiting--
 	w.lane().waiters.remove(&w.node)
-	s.dropClaim(w)
+	s.dropClaims(w)
 }
 
 // reprioritise also serves a waiter that is in no lane. The caller dispatches.
 func (s *scheduler) reprioritise(w *waiter, priority int) {
 	if w.inHeap() {
 		s.dequeue(w)
-		defer func() { s.enqueue(w, w.item.lender(s)) }()
+		defer func() { s.enqueue(w, w.item.lenders(s)) }()
 	}
 	s.setPriority(w, priority)
-}
-
-// reclaim moves w's claim, after its lender has changed. The caller dispatches.
-func (s *scheduler) reclaim(w *waiter) {
-	if w.inHeap() {
-		s.dropClaim(w)
-		s.addClaim(w, w.item.lender(s))
-		s.refresh(w.key)
-	}
 }
 
 // dispatch starts everything that can start.
@@ -226,10 +221,17 @@ func (s *scheduler) dispatch() {
 	if s.waiting > 0 {
 		s.ringAlarms(&s.asleep)
 	}
-	for s.waiting > 0 && !s.paused && s.reached(s.rates.opensAt()) {
-		if l := s.nextLane(); l != nil {
+	s.rateOpensAt = never
+	for s.waiting > 0 && !s.paused {
+		if at := s.rates.opensAt(); !s.reached(at) {
+			s.rateOpensAt = at
+			break
+		}
+		l := s.nextLane()
+		if l != nil {
 			s.decide(l)
-		} else if !s.offerMore() {
+		}
+		if !s.offerMore() && l == nil {
 			break
 		}
 	}
@@ -242,12 +244,12 @@ func (s *scheduler) decide(l *lane) {
 	case w.ctx.Err() != nil: // its watch has yet to notice
 		s.refuse(w, contextError(w.ctx))
 	case s.tooHeavy(w.key, w.weight):
-		s.refuse(w, s.weightError(w.key, w.weight))
-	case !l.isMain() && s.withdrawStaleOffer(w, l):
+		s.refuse(w, s.checkFit(w.key, w.weight))
 	default:
-		lender := w.claimedLender()
-		s.dequeue(w)
-		s.grant(w, lender)
+		if lender, current := s.loanFor(l); current {
+			s.dequeue(w)
+			s.grant(w, lender)
+		}
 	}
 }
 
@@ -272,6 +274,9 @@ func (s *scheduler) start(ctx context.Context, k *keyState, weight int, lender *
 	if len(s.rates)+len(k.rates) > 0 {
 		s.rates.record(s.now())
 		k.rates.record(s.now())
+	}
+	if s.budgeted {
+		k.budgetAt(s.now()).countStart()
 	}
 	borrows := weight > 0 && lender.canLend()
 	if borrows || s.observed() {

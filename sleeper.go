@@ -15,9 +15,9 @@ type sleeper struct {
 
 var sleepers = sync.Pool{New: func() any { return new(sleeper) }}
 
-func (z *sleeper) lender(s *scheduler) *hold { return s.lenderIn(z.ctx) }
-func (z *sleeper) stopWaiting()              {}
-func (z *sleeper) runsUserCode() bool        { return false }
+func (z *sleeper) lenders(s *scheduler) []*hold { return s.appendLender(nil, z.ctx) }
+func (z *sleeper) stopWaiting()                 {}
+func (z *sleeper) runsUserCode() bool           { return false }
 
 func (z *sleeper) proceed() *waiter {
 	if z.signal != nil {

@@ -225,3 +225,14 @@ func TestStreamForgetsWhatItYielded(t *testing.T) {
 		}
 	}
 }
+
+func TestConsumeLosesNothingToABadLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := make(chan int)
+		go func() { in <- 7 }()
+		synctest.Wait()
+		var ran journal[int]
+		assert.ErrorIs(t, ration.Consume(t.Context(), in, 0, func(_ context.Context, n int) error { ran.add(n); return nil }), ration.ErrInvalid)
+		assert.Equal(t, []int{7}, ran.all())
+	})
+}

@@ -9,8 +9,8 @@ import (
 // A caller is whoever stands behind a waiter: a blocked goroutine or a queued task.
 type caller interface {
 	base() *waiter
-	// lender is the task whose slot the caller may borrow, or nil. The lock is held.
-	lender(*scheduler) *hold
+	// lenders are the tasks that wait for the caller, any of whose slots it may borrow. The lock is held.
+	lenders(*scheduler) []*hold
 	// stopWaiting notes that the waiter has been granted or refused. The lock is held.
 	stopWaiting()
 	// runsUserCode reports whether proceed needs a goroutine of its own.
@@ -30,10 +30,10 @@ type waiter struct {
 }
 
 type waiterExtra struct {
-	err  error // why it was refused; for a task, its final error
-	hold *hold // set with the grant, unless a plain Permit will do
-	loan *claim
-	task *taskExtra
+	err    error // why it was refused; for a task, its final error
+	hold   *hold // set with the grant, unless a plain Permit will do
+	claims []*claim
+	task   *taskExtra
 
 	// Kept under Aging or an observer.
 	priority          int

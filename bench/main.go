@@ -30,6 +30,7 @@ var suites = []suite{
 	{"fanout", fanOutSuite},
 	{"limiter", limiterSuite},
 	{"scale", scaleSuite},
+	{"calls", callsSuite},
 }
 
 func main() {

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/ration/ration"
+	"github.com/ration/ration/examples/internal/web"
 )
 
 const (
@@ -38,16 +39,7 @@ func main() {
 	}))
 	defer server.Close()
 	download := func(ctx context.Context, name string) error {
-		req, err := http.NewRequestWithContext(ctx, http.MethodGet, server.URL+"/"+name, nil)
-		if err != nil {
-			return err
-		}
-		resp, err := server.Client().Do(req)
-		if err != nil {
-			return err
-		}
-		defer resp.Body.Close()
-		_, err = io.Copy(io.Discard, resp.Body)
+		_, err := web.Get(ctx, server.Client(), server.URL+"/"+name)
 		return err
 	}
 	for _, byPriority := range []bool{false, true} {

@@ -1,0 +1,37 @@
+// Package web holds the HTTP plumbing that the examples share.
+package web
+
+import (
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"net/http/httptest"
+)
+
+// Get returns the body at url. Any status but 200 is an error.
+func Get(ctx context.Context, client *http.Client, url string) ([]byte, error) {
+	req, err := http.NewRequestWithContext(ctx, http.MethodGet, url, nil)
+	if err != nil {
+		return nil, err
+	}
+	resp, err := client.Do(req)
+	if err != nil {
+		return nil, err
+	}
+	defer resp.Body.Close()
+	if resp.StatusCode != http.StatusOK {
+		return nil, errors.New(resp.Status)
+	}
+	return io.ReadAll(resp.Body)
+}
+
+// InProcess is a transport that calls a handler directly. Without sockets, tests can run in virtual time.
+type InProcess struct{ http.Handler }
+
+// RoundTrip implements [http.RoundTripper].
+func (p InProcess) RoundTrip(r *http.Request) (*http.Response, error) {
+	reply := httptest.NewRecorder()
+	p.ServeHTTP(reply, r)
+	return reply.Result(), nil
+}
