@@ -41,7 +41,7 @@ func Do[T any](ctx context.Context, l *Limiter, fn Func[T]) (value T, err error)
 	if err != nil {
 		return value, err
 	}
-	defer func() { _, err = permit.finish(err, defaultMaxWait) }()
+	defer func() { err = permit.finish(err, nil) }()
 	return fn(permit.lend(ctx))
 }
 

@@ -119,3 +119,8 @@ func (e *causedError) Unwrap() []error { return []error{e.err, e.cause} }
 
 // Timeout is for url.Error, which asks the error that it holds and does not unwrap.
 func (e *causedError) Timeout() bool { return e.err == context.DeadlineExceeded }
+
+func isA[E error](err error) bool {
+	_, found := errors.AsType[E](err)
+	return found
+}

@@ -8,8 +8,8 @@ func (s *scheduler) openGate() {
 	if s.waiting > 0 || s.paused || s.running > s.limit || len(s.rates) > 0 || s.tracksWaiters() || s.budgeted || !s.lingering.empty() {
 		return
 	}
-	if s.reached(s.keyless.resumeAt) {
-		s.keyless.resumeAt = 0
+	if k := &s.keyless; s.reached(max(k.resumeAt, k.learner.expiry())) {
+		k.learner, k.resumeAt = nil, 0
 		s.gate.Store(uint64(s.limit-s.running) + 1)
 	}
 }

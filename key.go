@@ -1,14 +1,20 @@
 package ration
 
-import "slices"
+import (
+	"slices"
+	"sync/atomic"
+)
 
 // keyState is what the scheduler knows about one key. Calls without a key share one that has no limits of its own.
 type keyState struct {
 	bounds
-	name     string
-	permits  int // calls in progress, weightless ones included; not kept for calls without a key
-	budget   *budget
-	resumeAt instant // the end of the pause that the service asked for
+	name         string
+	permits      int         // calls in progress, weightless ones included; not kept for calls without a key
+	served       atomic.Bool // a call has ended without pushback
+	learner      *learner    // nil until the first pushback
+	refusedSlots int         // held by calls that are only reading their refusal
+	budget       *budget
+	resumeAt     instant // the end of the pause that the service asked for
 
 	main    lane    // every waiter that takes slots, in order
 	express []*lane // those that may pass them, by what they need
@@ -28,7 +34,7 @@ func (k *keyState) opensAt(slots int) instant {
 	if k.paused || !fits(slots, k.running, k.limit) {
 		return never
 	}
-	return max(k.rates.opensAt(), k.resumeAt)
+	return max(k.rates.opensAt(), k.resumeAt, k.learner.opensAt(slots, k.running))
 }
 
 func fits(slots, held, limit int) bool { return slots == 0 || slots <= limit-held }
@@ -38,12 +44,12 @@ func (k *keyState) mattersUntil(defaults *settings) instant {
 	if k.paused || k.limit != defaults.keyLimit || !k.rates.sameLimits(defaults.keyRates) {
 		return never
 	}
-	return max(k.rates.emptyAt(), k.budget.expiry(), k.resumeAt)
+	return max(k.rates.emptyAt(), k.budget.expiry(), k.resumeAt, k.learner.expiry())
 }
 
 func (k *keyState) forgetThePast() {
 	k.rates.forgetStarts()
-	k.budget, k.resumeAt = nil, 0
+	k.budget, k.learner, k.resumeAt = nil, nil, 0
 }
 
 // setAlarm files k under a time in one of the scheduler's two alarm heaps, or in neither if that time is never.

@@ -19,6 +19,7 @@ type hold struct {
 	state  atomic.Int32
 
 	// Guarded by the scheduler's lock, and used only once the hold is entangled.
+	refused          bool // its pushback has been heard
 	lender, borrower *hold
 	family           *family
 	trace            *trace

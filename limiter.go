@@ -139,12 +139,24 @@ type Stats struct {
 	Running int  // slots held; a task and the calls that borrow its slot count once
 	Waiting int  // calls in line
 	Paused  bool // by Pause
+
+	// What pushback has taught it about the key, or about calls without one. Each is zero if it does not apply.
+	LearnedLimit int           // slots
+	LearnedRate  float64       // starts per second
+	ResumesIn    time.Duration // what is left of a wait that the service asked for
 }
 
 // Stats describes the key on a Key view, and otherwise the total.
 func (l *Limiter) Stats() (stats Stats) {
-	l.visit(func(_ *scheduler, _ *keyState, b *bounds) {
+	l.visit(func(s *scheduler, k *keyState, b *bounds) {
 		stats = Stats{Limit: b.limit, Running: b.running, Waiting: b.waiting, Paused: b.paused}
+		if !s.reached(k.resumeAt) {
+			stats.ResumesIn = k.resumeAt.since(s.now())
+		}
+		if !s.reached(k.learner.expiry()) {
+			stats.LearnedLimit = min(k.learner.window, k.limit, s.limit)
+			stats.LearnedRate = min(k.learner.rate, k.rates.perSecond(), s.rates.perSecond())
+		}
 	})
 	if stats.Limit == ceiling(Unlimited) {
 		stats.Limit = Unlimited

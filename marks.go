@@ -18,11 +18,6 @@ type permanentError struct{ error }
 
 func (e *permanentError) Unwrap() error { return e.error }
 
-func isPermanent(err error) bool {
-	_, found := errors.AsType[*permanentError](err)
-	return found
-}
-
 // Throttled marks err as the service pushing back, and asking for a wait if that is above 0. The result has
 // err's message and matches it. It is an error even if err is nil.
 //

@@ -57,11 +57,12 @@ func Log(logger *slog.Logger) LimiterOption {
 	})
 }
 
-// A trace is what is remembered of a running call for its events.
+// A trace is what is remembered of a running call for its events and for the learner.
 type trace struct {
 	priority int
 	waited   time.Duration
 	started  instant
+	stamp    stamp
 }
 
 func (s *scheduler) emit(e Event) {

@@ -3,7 +3,6 @@ package ration
 import (
 	"context"
 	"runtime"
-	"time"
 )
 
 // A Permit is the slots that Acquire granted. The zero value holds none. It belongs to one goroutine at a time,
@@ -19,7 +18,7 @@ type Permit struct {
 func (p *Permit) Release() {
 	if s := p.s; s != nil {
 		if p.s = nil; p.hold != nil || p.key != &s.keyless || !s.leaveGate(p.weight) {
-			s.finish(p, nil, nil)
+			s.finish(p, nil, nil, nil)
 		}
 	}
 }
@@ -35,32 +34,26 @@ func (p *Permit) lend(ctx context.Context) *hold {
 	return p.hold
 }
 
-// finish releases p after a call that returned err. It returns whether the limiter took that as pushback,
-// and the error to pass on.
-func (p *Permit) finish(err error, maxWait time.Duration) (heard bool, _ error) {
+// finish releases p after a call that returned err, and returns the error to pass on. a is nil outside the
+// attempt loop.
+func (p *Permit) finish(err error, a *attempts) error {
 	s := p.s
 	p.s = nil
-	if throttled := throttleIn(err); throttled != nil && !throttled.heard && !s.deaf {
-		// Marked by wrapping, as the caller may use one Throttled value many times.
-		passOn := &throttledError{error: err, wait: throttled.wait, heard: true}
-		if throttled.wait > maxWait {
-			throttled = nil
-		}
-		s.finish(p, err, throttled)
-		return throttled != nil, passOn
+	if pushback := s.unheard(err); pushback != nil {
+		s.finish(p, err, pushback, a)
+		return pushback.heardIn(err)
 	}
-	if p.key != &s.keyless || p.hold != nil && !p.hold.state.CompareAndSwap(alone, ended) || !s.leaveGate(p.weight) {
-		s.finish(p, err, nil)
+	if p.key == &s.keyless && (p.hold == nil || p.hold.state.CompareAndSwap(alone, ended)) && s.leaveGate(p.weight) {
+		p.key.noteServed()
+	} else {
+		s.finish(p, err, nil, a)
 	}
-	return false, err
+	return err
 }
 
-// finish pauses the key for any pushback before the slot is free, so that no call slips through between the two.
-func (s *scheduler) finish(p *Permit, err error, pushback *throttledError) {
+func (s *scheduler) finish(p *Permit, err error, pushback *throttledError, a *attempts) {
 	s.lock()
-	if pushback != nil {
-		p.key.resumeAt = max(p.key.resumeAt, s.now().add(pushback.wait))
-	}
+	s.hearOutcome(p, pushback, a)
 	s.release(p)
 	if p.key == &s.keyless {
 		s.openGate()

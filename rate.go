@@ -1,6 +1,7 @@
 package ration
 
 import (
+	"math"
 	"slices"
 	"time"
 )
@@ -71,6 +72,15 @@ func (r rates) emptyAt() (at instant) {
 		}
 	}
 	return at
+}
+
+// perSecond is the most that the strictest window allows in the long run.
+func (r rates) perSecond() float64 {
+	least := math.Inf(1)
+	for _, w := range r {
+		least = min(least, float64(w.n)/w.per.Seconds())
+	}
+	return least
 }
 
 func (r rates) record(now instant) {

@@ -56,11 +56,11 @@ func Retry[T any](ctx context.Context, fn Func[T], p RetryPolicy) (value T, err 
 			return value, nil
 		}
 	}
-	return retryAfter(ctx, fn, p, value, err)
+	return resumeLoop(ctx, fn, p, value, err)
 }
 
-// retryAfter enters the loop with the first attempt's outcome, if firstErr says that there was one.
-func retryAfter[T any](ctx context.Context, fn Func[T], p RetryPolicy, first T, firstErr error) (T, error) {
+// resumeLoop enters the loop with the first attempt's outcome, if firstErr says that there was one.
+func resumeLoop[T any](ctx context.Context, fn Func[T], p RetryPolicy, first T, firstErr error) (T, error) {
 	a := attempts{policy: &p}
 	return loop(ctx, &a, func() (T, error) {
 		if a.made == 0 && firstErr != nil {
@@ -68,7 +68,7 @@ func retryAfter[T any](ctx context.Context, fn Func[T], p RetryPolicy, first T, 
 			return first, firstErr
 		}
 		return tryOnce(ctx, &a, fn)
-	}, func() {})
+	}, nil)
 }
 
 // Wrap returns fn limited by l and retried by p, as in [Do] and [Retry]. Either may be nil. A slot is held only
@@ -79,7 +79,7 @@ func Wrap[In, Out any](fn func(context.Context, In) (Out, error), l *Limiter, p 
 	return func(ctx context.Context, in In) (Out, error) {
 		a := attempts{policy: p, limiter: l}
 		call := func(ctx context.Context) (Out, error) { return fn(ctx, in) }
-		return loop(ctx, &a, func() (Out, error) { return tryOnce(ctx, &a, call) }, func() {})
+		return loop(ctx, &a, func() (Out, error) { return tryOnce(ctx, &a, call) }, nil)
 	}
 }
 
@@ -100,10 +100,12 @@ type attempts struct {
 	last    error // the last attempt's failure
 	refused bool  // the next attempt could not start
 	paused  bool  // the last failure paused the limiter's key
+	scouted bool  // the last attempt found the service refusing everything
 }
 
-// loop calls try, which makes one attempt, until the call is decided. beforeWait runs once a retry is certain.
-func loop[T any](ctx context.Context, a *attempts, try func() (T, error), beforeWait func()) (T, error) {
+// loop calls try, which makes one attempt, until the call is decided. beforeWait, if given, has the last
+// word on a retry.
+func loop[T any](ctx context.Context, a *attempts, try func() (T, error), beforeWait func() error) (T, error) {
 	for {
 		value, err := try()
 		if err == nil || a.refused {
@@ -113,7 +115,11 @@ func loop[T any](ctx context.Context, a *attempts, try func() (T, error), before
 		if err != nil {
 			return value, err
 		}
-		beforeWait()
+		if beforeWait != nil {
+			if err := beforeWait(); err != nil {
+				return value, a.giveUp(err)
+			}
+		}
 		_ = sleep(ctx, wait) // the next attempt reports an ended context
 	}
 }
@@ -123,7 +129,7 @@ func tryOnce[T any](ctx context.Context, a *attempts, fn Func[T]) (value T, err 
 	if ctx, err = a.begin(ctx, &t); err != nil {
 		return value, err
 	}
-	defer func() { err = a.end(&t, err) }()
+	defer func() { err = t.end(err, a) }()
 	return fn(ctx)
 }
 
@@ -152,6 +158,7 @@ func (a *attempts) begin(ctx context.Context, t *attempt) (_ context.Context, er
 // granted is the rest of begin, for an attempt that has its slot.
 func (a *attempts) granted(ctx context.Context, t *attempt) context.Context {
 	a.made++
+	a.paused, a.scouted = false, false
 	if t.permit.s != nil {
 		ctx = t.permit.lend(ctx)
 	}
@@ -161,19 +168,20 @@ func (a *attempts) granted(ctx context.Context, t *attempt) context.Context {
 	return ctx
 }
 
-// end gives back what t holds, and returns the error to pass on. A second call does nothing.
-func (a *attempts) end(t *attempt, err error) error {
+// end gives back what t holds, and returns the error to pass on. A second call does nothing. a is the call, if it
+// may yet be retried.
+func (t *attempt) end(err error, a *attempts) error {
 	if t.cancel != nil {
 		t.cancel()
 	}
 	if t.permit.s != nil {
-		a.paused, err = t.permit.finish(err, a.maxWait())
+		return t.permit.finish(err, a)
 	}
 	return err
 }
 
 func (a *attempts) maxWait() time.Duration {
-	if a.policy == nil || a.policy.MaxWait == 0 {
+	if a == nil || a.policy == nil || a.policy.MaxWait == 0 {
 		return defaultMaxWait
 	}
 	return a.policy.MaxWait
@@ -197,7 +205,7 @@ func (a *attempts) judge(ctx context.Context, err error) (wait time.Duration, fi
 		asked = throttled.wait
 	}
 	switch {
-	case isPermanent(err):
+	case isA[*permanentError](err):
 		return 0, a.giveUp(errors.New("the error is permanent"))
 	case p.If != nil && !p.If(err):
 		return 0, a.giveUp(errors.New("the error is not retryable"))
@@ -221,7 +229,9 @@ func (a *attempts) judge(ctx context.Context, err error) (wait time.Duration, fi
 	if p.OnRetry != nil {
 		p.OnRetry(a.made, err, wait)
 	}
-	a.place.retry = true
+	if a.place.retry = true; a.scouted {
+		a.place.seq = 0 // others take a turn at scouting, or it would use up this call's attempts
+	}
 	if a.paused && wait == asked {
 		return 0, nil // sit the pause out in line, so as to be at the front when it ends
 	}

@@ -279,14 +279,21 @@ func (s *scheduler) start(ctx context.Context, k *keyState, weight int, lender *
 		k.budgetAt(s.now()).countStart()
 	}
 	borrows := weight > 0 && lender.canLend()
-	if borrows || s.observed() {
+	if k.learner != nil && s.reached(k.learner.expiry()) {
+		k.learner = nil
+	}
+	traced := s.observed() || k.learner != nil
+	if borrows || traced {
 		h = &hold{Context: ctx, s: s, key: k, weight: weight}
 		h.state.Store(entangled)
 		if borrows {
 			h.lender, lender.borrower = lender, h
 		}
-		if s.observed() {
+		if traced {
 			h.trace = &trace{started: s.now()}
+		}
+		if k.learner != nil {
+			h.trace.stamp = k.learner.started(s.now(), taken.keySlots, k.running)
 		}
 	}
 	s.refresh(k)

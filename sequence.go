@@ -146,7 +146,7 @@ func (r *sequenceRunner[In, Out]) runNext() {
 			r.opts.OnError(i, in, err)
 		}
 		return out, err
-	}, r.endTurn)
+	}, func() error { r.endTurn(); return nil })
 	if a.made == 0 && r.ctx.Err() != nil {
 		r.next-- // it was never reached
 	} else {

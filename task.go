@@ -63,7 +63,7 @@ func (f *Future[T]) proceed() (next *waiter) {
 	defer func() {
 		if !returned {
 			repanic(recover())
-			f.settle(a.end(&t, ErrGoexit))
+			f.settle(t.end(ErrGoexit, a))
 		}
 	}()
 
@@ -76,10 +76,11 @@ func (f *Future[T]) proceed() (next *waiter) {
 		// No user code is left to run, so one turn of the lock does it all and this goroutine takes the next task.
 		returned = true
 		s.lock()
+		s.hearOutcome(&t.permit, nil, nil)
 		s.release(&t.permit)
 		f.markFinished()
 		return s.unlockUndelivered().deliver(true, nil)
-	} else if err = a.end(&t, err); err != nil {
+	} else if err = t.end(err, a); err != nil {
 		wait, err = a.judge(f.ctx, err)
 		retry = err == nil
 	}
@@ -116,6 +117,9 @@ func (f *Future[T]) backOff(wait time.Duration) {
 	}
 	q.watches.add(q.s, &f.waiter)
 	made := task.attempts.made
+	if task.attempts.scouted {
+		f.seq = 0
+	}
 	if wait > 0 {
 		task.timer = time.AfterFunc(wait, func() { f.rejoin(made) })
 	}

@@ -18,7 +18,10 @@ type row struct {
 const sampleTime = 20 * time.Millisecond
 
 // compare prints each row's median ratio over interleaved pairs, so that the machine's noise hits both sides.
-func compare(rows ...row) {
+func compare(rows ...row) { compareAbove(nil, rows...) }
+
+// compareAbove takes the cost of a baseline job, if one is given, off both sides.
+func compareAbove(baseline func(), rows ...row) {
 	fmt.Println("\n| Work | Peer | ration ns | peer ns | Ratio | Target | ration allocs | peer allocs |")
 	fmt.Println("|---|---|--:|--:|--:|---|--:|--:|")
 	for _, r := range rows {
@@ -28,6 +31,11 @@ func compare(rows ...row) {
 		ours, theirs := newSampler(r.ours, r.units), newSampler(r.theirs, r.units)
 		var ratios []float64
 		for range *rounds {
+			if baseline != nil {
+				base := newSampler(baseline, r.units)
+				base.sample()
+				ours.baseline, theirs.baseline = base, base
+			}
 			ratios = append(ratios, theirs.sample()/ours.sample())
 		}
 		ratio := median(ratios)
@@ -55,6 +63,7 @@ type sampler struct {
 	job            func()
 	repeats, units int
 	times, allocs  []float64
+	baseline       *sampler
 }
 
 func newSampler(job func(), units int) *sampler {
@@ -76,9 +85,12 @@ func (s *sampler) sample() float64 {
 	elapsed := time.Since(start)
 	runtime.ReadMemStats(&after)
 	units := float64(s.repeats * s.units)
-	s.times = append(s.times, float64(elapsed)/units)
-	s.allocs = append(s.allocs, float64((after.Mallocs-before.Mallocs)*1000/uint64(units))/1000)
-	return float64(elapsed) / units
+	ns, allocs := float64(elapsed)/units, float64((after.Mallocs-before.Mallocs)*1000/uint64(units))/1000
+	if s.baseline != nil {
+		ns, allocs = ns-s.baseline.times[0], allocs-s.baseline.allocs[0]
+	}
+	s.times, s.allocs = append(s.times, ns), append(s.allocs, allocs)
+	return ns
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

@@ -11,6 +11,7 @@ require (
 	github.com/destel/rill v0.9.0
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/graph-gophers/dataloader/v7 v7.1.0
+	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/ration/ration v0.0.0-00010101000000-000000000000
 	github.com/sethvargo/go-retry v0.7.0
 	github.com/sourcegraph/conc v0.3.0
@@ -19,6 +20,8 @@ require (
 
 require (
 	github.com/bits-and-blooms/bitset v1.24.4 // indirect
+	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
+	github.com/influxdata/tdigest v0.0.1 // indirect
 	go.uber.org/atomic v1.7.0 // indirect
 	go.uber.org/multierr v1.9.0 // indirect
 )

@@ -1,6 +1,6 @@
 // Command bench measures ration beside its peers and prints the ratios as Markdown tables.
 //
-//	go run . [-only REGEXP] [-rounds N] [-cpuprofile FILE] [SUITE...]
+//	go run . [-only REGEXP] [-rounds N] [-skip-peers] [-cpuprofile FILE] [SUITE...]
 package main
 
 import (
@@ -18,6 +18,7 @@ import (
 var (
 	only       = flag.String("only", "", "measure only the rows whose name matches this regular expression")
 	rounds     = flag.Int("rounds", 15, "interleaved pairs per row")
+	skipPeers  = flag.Bool("skip-peers", false, "leave the peers out of the nginx suite")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this file")
 )
 
@@ -31,6 +32,8 @@ var suites = []suite{
 	{"limiter", limiterSuite},
 	{"scale", scaleSuite},
 	{"calls", callsSuite},
+	{"transport", transportSuite},
+	{"nginx", nginxSuite},
 }
 
 func main() {

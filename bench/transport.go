@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"io"
+	"net/http"
+	"strings"
+
+	"github.com/failsafe-go/failsafe-go/failsafehttp"
+	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/ration/ration"
+)
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func retryable(base http.RoundTripper, tune func(*retryablehttp.Client)) http.RoundTripper {
+	client := retryablehttp.NewClient()
+	client.Logger, client.HTTPClient = nil, &http.Client{Transport: base}
+	tune(client)
+	return &retryablehttp.RoundTripper{Client: client}
+}
+
+func transportSuite(ctx context.Context) {
+	header := http.Header{"Content-Type": {"text/plain"}, "Content-Length": {"2"}, "Date": {"Mon, 05 Aug 2019 09:27:00 GMT"}}
+	stub := roundTripFunc(func(*http.Request) (*http.Response, error) {
+		return &http.Response{StatusCode: http.StatusOK, Header: header, ContentLength: 2, Body: io.NopCloser(strings.NewReader("ok"))}, nil
+	})
+	through := func(ctx context.Context, t http.RoundTripper) func() {
+		req := get(http.NewRequestWithContext(ctx, http.MethodGet, "https://api.example/items?page=1", nil))
+		return repeat(func() {
+			resp := get(t.RoundTrip(req))
+			get(io.Copy(io.Discard, resp.Body))
+			check(resp.Body.Close())
+		})
+	}
+	overhead := func(ctx context.Context, work, peer string, theirs http.RoundTripper, target float64) row {
+		return row{work, peer, target, calls, through(ctx, &ration.Transport{Base: stub}), through(ctx, theirs)}
+	}
+	hashicorp := retryable(stub, func(*retryablehttp.Client) {})
+	failsafe := failsafehttp.NewRoundTripper(stub, failsafehttp.NewRetryPolicyBuilder().Build())
+	compareAbove(through(ctx, stub),
+		overhead(ctx, "Transport overhead on a stub", "go-retryablehttp", hashicorp, 3),
+		overhead(ctx, "Transport overhead on a stub", "failsafe-go", failsafe, 3),
+		overhead(context.Background(), "The same, background context", "go-retryablehttp", hashicorp, 0),
+		overhead(context.Background(), "The same, background context", "failsafe-go", failsafe, 0),
+	)
+}

@@ -1,0 +1,325 @@
+package ration
+
+import (
+	"math"
+	"time"
+)
+
+// A learner finds the limit that a service sets for one key, from which calls it accepts and refuses. It holds
+// calls to either a window of slots or a pace, whichever explains the refusals. Its parts answer one question each:
+//
+//   - noiseFilter: do these refusals mean overload? If so, they and the calls then in flight are one wave.
+//   - slotEvidence: is it a limit on slots, or on rate?
+//   - tally: what rate did the service accept?
+//   - outage: is it refusing everything, and when is the next try?
+//   - prober: when, and how fast, to try for more?
+//
+// Its times scale with the latencies that it measures. It reads no clock and starts no goroutine.
+type learner struct {
+	window    int     // slots; 0 unless it holds to a window
+	target    float64 // what the prober would raise the window to
+	floor     int     // the least that the rest of a wave may lower the window to
+	rate      float64 // starts per second; 0 unless it holds to a pace
+	settled   float64 // the window or rate as estimated, before any probing; 0 while searching for a first rate
+	exploring bool    // no call has been answered yet, so one more is tried now and then to see if time frees room
+
+	noise    noiseFilter
+	evidence slotEvidence
+	tally    tally
+	outage   outage
+	prober   prober
+
+	starts, refusals int64
+	waves            int
+	waveEnd          int64         // starts up to this one belong to the last wave
+	pause            time.Duration // what the last wave was asked to wait
+
+	latency, refusalLatency time.Duration // averages
+	latencyIsGuess          bool
+
+	born, nextStart, lastRaise                      instant
+	lastEvent, lastSuccess, lastRefusal, lastNeeded instant
+}
+
+const (
+	// memory is how long a learned limit is kept once it has stopped holding calls back.
+	memory = 2 * time.Minute
+	// margin keeps a pace just under its estimate.
+	margin = 0.98
+	// timerSlack is how far a pace may catch up after a late timer.
+	timerSlack = 2 * time.Millisecond
+)
+
+// A stamp is what a learner knew when a call started. Calls from before the first pushback have none.
+type stamp struct {
+	by     *learner
+	at     instant
+	index  int64
+	level  int  // slots in use, the call's own included
+	record bool // no call had been accepted at that level
+	extra  bool // it was let past a full window
+}
+
+// A refusal is what is known of a throttled attempt when it ends.
+type refusal struct {
+	wait       time.Duration
+	attempt    int
+	slots      int  // its own
+	others     int  // the slots still in use
+	everServed bool // some call on the key has ended without pushback
+}
+
+func newLearner(now instant) *learner {
+	return &learner{born: now, lastSuccess: now, lastNeeded: now, latencyIsGuess: true, prober: prober{debt: -mostCredit}}
+}
+
+func (l *learner) expiry() instant {
+	if l == nil {
+		return 0
+	}
+	return l.lastNeeded.add(l.pause).add(memory)
+}
+
+// verdictTime is how long a call must go unrefused to be taken as accepted.
+func (l *learner) verdictTime() time.Duration {
+	if l.refusalLatency == 0 {
+		return 200 * time.Millisecond // until one has been timed
+	}
+	return max(2*l.refusalLatency, time.Millisecond)
+}
+
+// opensAt is the earliest start for a call. It is never never: slots may be held by responses that their caller
+// will not close until this call is through, so a full window lets one more pass when nothing has moved for a while.
+func (l *learner) opensAt(slots, running int) instant {
+	switch {
+	case l == nil || l.outage.hopeless:
+		return 0
+	case l.rate > 0:
+		return max(l.nextStart, l.outage.nextTry)
+	case l.window == 0 || running == 0 || fits(slots, running, l.window):
+		return 0
+	}
+	stall := max(4*l.latency, l.verdictTime(), 3*l.pause)
+	if l.exploring && l.starts == l.waveEnd {
+		stall = timerSlack // the first is there to time a refusal
+	}
+	at := l.lastEvent.add(max(stall, l.lastRefusal.since(l.lastSuccess)/2))
+	if raises := math.Ceil(l.target - float64(l.window)); raises > 0 && running <= l.window {
+		// Spread over half a latency, because in a bunch they would make a rate limit look like a window.
+		at = min(at, l.lastRaise.add(scale(l.latency, 0.5/raises)))
+	}
+	return at
+}
+
+// started is told how many slots the call took, and how many are now in use.
+func (l *learner) started(now instant, slots, running int) stamp {
+	l.starts++
+	l.lastEvent = now
+	st := stamp{by: l, at: now, index: l.starts, level: running, record: l.evidence.isRecord(running, min(l.settled, float64(l.window)))}
+	binding := false
+	if l.window > 0 {
+		binding = running >= l.window
+		st.extra = running > l.window && running > slots && slots > 0 && l.passedWindow(now, running-slots, running)
+	} else if l.rate > 0 {
+		l.tally.notePace(reading{now, l.starts - 1, l.refusals}, l.rate)
+		l.outage.started(now, l.verdictTime())
+		interval := scale(time.Second, 1/l.rate)
+		binding = now <= l.nextStart.add(timerSlack).add(interval)
+		l.nextStart = max(l.nextStart, now-instant(timerSlack)).add(interval)
+	}
+	if binding {
+		l.lastNeeded = now
+	}
+	if due := l.prober.countStart(now); binding && (due || l.searching()) && !l.outage.dark && !l.exploring {
+		l.probe(now)
+	}
+	return st
+}
+
+// passedWindow reports whether a call beyond the window is a one-off.
+func (l *learner) passedWindow(now instant, before, running int) (extra bool) {
+	switch {
+	case l.target > float64(l.window):
+		l.window, l.lastRaise = running, now
+	case l.exploring && before > l.window: // the last extra was accepted though no call had ended, so it is a rate
+		l.evidence.score = -1
+		l.search(1 / l.verdictTime().Seconds())
+	default:
+		return true
+	}
+	return false
+}
+
+func (l *learner) searching() bool { return l.rate > 0 && l.settled == 0 }
+
+func (l *learner) search(from float64) {
+	l.window, l.rate, l.settled, l.exploring = 0, from, 0, false
+}
+
+func (l *learner) setWindow(n int) {
+	l.window, l.rate = max(n, 1), 0
+	l.target, l.settled, l.evidence.peak = float64(l.window), float64(l.window), l.window
+}
+
+// probe raises the limit by one start's share of a round, the time that it takes to hear of going too far.
+func (l *learner) probe(now instant) {
+	if l.window > 0 {
+		if l.target <= float64(l.window) {
+			l.lastRaise = now
+		}
+		l.target = min(l.target*l.prober.step(float64(max(shortestRound, l.window)), fastestGrowth), 2*float64(l.window))
+		return
+	}
+	// Calls that await a verdict are all refused together, so they must stay few beside those that were accepted.
+	if l.rate*l.refusalLatency.Seconds() >= max(shortestRound, (float64(l.starts-l.waveEnd)+l.tally.burst)/8) {
+		return
+	}
+	startsIn := func(d time.Duration) float64 { return max(1, l.rate*max(d, l.verdictTime()).Seconds()) }
+	if l.searching() {
+		// Pauses come in whole seconds. A longer one says when a quota is reset, and nothing about bursts.
+		l.rate *= 1 + fastestGrowth/startsIn(min(l.pause, time.Second)/2)
+		return
+	}
+	// A quota shows only when it runs out, which takes longer than an outage lasts. But no round is a large part
+	// of the learner's life, or an estimate that is far too low would never recover.
+	round := min(max(shortestRound, startsIn(4*l.outage.usual)), startsIn(l.prober.latest.since(l.born)/14))
+	l.rate *= l.prober.step(round, fastestGrowth/2)
+}
+
+func (l *learner) accepted(now instant, st stamp) {
+	l.lastEvent, l.lastSuccess, l.exploring, l.outage.hopeless = now, now, false, false
+	l.noise.accepted()
+	switch {
+	case st.by == l && l.latencyIsGuess:
+		l.latency, l.latencyIsGuess = max(now.since(st.at), 1), false
+	case st.by == l:
+		l.latency = blend(l.latency, now.since(st.at))
+	case l.latencyIsGuess:
+		l.latency = now.since(l.born)
+	}
+	if l.waves == 1 && l.window > 0 && l.pause > 0 && l.latency > 0 {
+		// The next refusal costs a pause too, so it must measure the limit well. That lies between one window per
+		// pause and one per latency: climb smoothly from between the two.
+		l.search(float64(l.window) / math.Sqrt(l.latency.Seconds()*min(l.pause, time.Second).Seconds()))
+	}
+}
+
+func (l *learner) refused(now instant, st stamp, r refusal) {
+	if st.by != l {
+		st = stamp{at: now}
+	}
+	l.evidence.refused(st)
+	explained := r.wait > 0 || l.outage.dark || st.record && st.level > 2
+	if l.noise.blamesTheCall(r.attempt, explained) {
+		return
+	}
+	l.lastEvent, l.lastRefusal, l.lastNeeded = now, now, now
+	if st.by == l {
+		l.refusals++
+		l.refusalLatency = blend(l.refusalLatency, now.since(st.at))
+	}
+	here := reading{st.at, st.index, l.refusals}
+	switch {
+	case l.waves > 0 && st.index <= l.waveEnd:
+		l.addToWave(r)
+	case st.extra && r.wait == 0:
+	case l.rate > 0 && l.tally.noneAccepted(here) && (l.outage.dark || r.attempt == 1 || l.noise.strained()):
+		l.goDark(now, r)
+	default:
+		l.evidence.count(st, r.slots, l.noise.calm())
+		if count := l.noise.refused(); l.noise.overloaded() || r.wait > 0 {
+			l.beginWave(now, here, r, count)
+		}
+	}
+}
+
+// addToWave handles a call that was already in flight when the wave began. It only shows that there was less
+// room than it seemed.
+func (l *learner) addToWave(r refusal) {
+	if l.window > 0 {
+		l.setWindow(max(l.window-r.slots, l.floor))
+	} else {
+		l.evidence.peak -= r.slots
+	}
+	if l.waves == 1 {
+		l.tally.burst = max(l.tally.burst-float64(r.slots), 0)
+	} else {
+		l.prober.debt += refusalPrice
+	}
+}
+
+func (l *learner) goDark(now instant, r refusal) {
+	if l.outage.scouting {
+		l.prober.debt += refusalPrice
+	}
+	l.outage.refused(now, l.tally.lastWave().at, r.everServed)
+	l.evidence.score = min(l.evidence.score, 0)
+	l.tally.climb = nil
+}
+
+func (l *learner) beginWave(now instant, here reading, r refusal, refusals float64) {
+	l.noise.reset()
+	if l.waves == 0 {
+		// Nothing is known but how many calls were let in at once.
+		l.setWindow(r.others)
+		l.tally.burst, l.exploring = float64(r.others), r.wait == 0 && !r.everServed
+		if r.wait == 0 {
+			l.evidence.score = 1
+		}
+	} else {
+		probing := max(l.rate, float64(l.window)) > l.settled
+		l.prober.charge(now, refusals, r.wait, probing)
+		accepted, _ := here.since(l.tally.lastWave())
+		if l.evidence.weigh(l.window, accepted, r); l.evidence.score > 0 {
+			var window int
+			window, l.floor = l.evidence.window(r)
+			l.setWindow(window)
+		} else if !l.settleRate(now, here, r, probing) {
+			return
+		}
+		l.exploring = false
+	}
+	l.waves++
+	l.waveEnd, l.pause = l.starts, r.wait
+	l.tally.noteWave(here, r.wait)
+	l.outage.newWave(r.wait)
+	l.prober.restart(now, now.since(l.born), l.window > 0)
+}
+
+// settleRate reports false if there is nothing to estimate from, because an outage has begun.
+func (l *learner) settleRate(now instant, here reading, r refusal, probing bool) bool {
+	latency := max(l.latency, l.refusalLatency, time.Microsecond)
+	if l.window > 0 {
+		if l.search(float64(l.window) / latency.Seconds()); l.tally.noneAccepted(here) {
+			l.goDark(now, r)
+			return false
+		}
+	}
+	if l.waves == 1 && l.pause == 0 {
+		l.tally.includeFirstBurst(latency)
+	}
+	rate, precise := l.tally.estimate(here, l.rate, probing, 4*l.refusalLatency, r.wait)
+	if wave := l.tally.lastWave(); l.outage.nextTry <= wave.at && l.pause == 0 {
+		// An average is also low when callers were idle, which says nothing about the service.
+		rate = max(rate, l.settled*(1-here.refusedShare(wave)))
+	}
+	if rate *= margin; probing {
+		rate = max(rate, 0.97*l.settled) // only the probe has failed
+	}
+	if !precise {
+		l.prober.notBefore = now.add(3 * r.wait)
+	}
+	l.rate = l.noise.vet(min(rate, l.rate*margin), l.settled, here.refusedShare(l.tally.waves[0]))
+	l.settled, l.evidence.peak = l.rate, r.others
+	l.nextStart = now.add(scale(time.Second, 1/l.rate))
+	return true
+}
+
+func blend(average, sample time.Duration) time.Duration {
+	if average == 0 {
+		return max(sample, 1)
+	}
+	return average + (sample-average)/8
+}
+
+func scale(d time.Duration, by float64) time.Duration { return time.Duration(float64(d) * by) }
