@@ -34,8 +34,11 @@ func (k *keyState) opensAt(slots int) instant {
 	if k.paused || !fits(slots, k.running, k.limit) {
 		return never
 	}
-	return max(k.rates.opensAt(), k.resumeAt, k.learner.opensAt(slots, k.running))
+	return max(k.rates.opensAt(), k.resumeAt, k.learner.opensAt(slots, k.inFlight()))
 }
+
+// inFlight is the slots of calls that the service may be working on.
+func (k *keyState) inFlight() int { return max(k.running-k.refusedSlots, 0) }
 
 func fits(slots, held, limit int) bool { return slots == 0 || slots <= limit-held }
 

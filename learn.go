@@ -37,7 +37,7 @@ type learner struct {
 	latency, refusalLatency time.Duration // averages
 	latencyIsGuess          bool
 
-	born, nextStart, lastRaise                      instant
+	born, lastStart, nextStart, lastRaise           instant
 	lastEvent, lastSuccess, lastRefusal, lastNeeded instant
 }
 
@@ -52,12 +52,13 @@ const (
 
 // A stamp is what a learner knew when a call started. Calls from before the first pushback have none.
 type stamp struct {
-	by     *learner
-	at     instant
-	index  int64
-	level  int  // slots in use, the call's own included
-	record bool // no call had been accepted at that level
-	extra  bool // it was let past a full window
+	by         *learner
+	at         instant
+	index      int64
+	level      int  // slots in use, the call's own included
+	record     bool // no call had been accepted at that level
+	nearRecord bool
+	extra      bool // it was let past a full window
 }
 
 // A refusal is what is known of a throttled attempt when it ends.
@@ -85,7 +86,7 @@ func (l *learner) verdictTime() time.Duration {
 	if l.refusalLatency == 0 {
 		return 200 * time.Millisecond // until one has been timed
 	}
-	return max(2*l.refusalLatency, time.Millisecond)
+	return max(2*l.refusalLatency, timerSlack)
 }
 
 // opensAt is the earliest start for a call. It is never never: slots may be held by responses that their caller
@@ -114,36 +115,39 @@ func (l *learner) opensAt(slots, running int) instant {
 // started is told how many slots the call took, and how many are now in use.
 func (l *learner) started(now instant, slots, running int) stamp {
 	l.starts++
-	l.lastEvent = now
-	st := stamp{by: l, at: now, index: l.starts, level: running, record: l.evidence.isRecord(running, min(l.settled, float64(l.window)))}
+	sinceLastStart, lastWasKept := now.since(l.lastStart), l.starts > l.waveEnd+1 && l.lastRefusal < l.lastStart
+	l.lastEvent, l.lastStart = now, now
+	st := stamp{by: l, at: now, index: l.starts, level: running}
+	st.record, st.nearRecord = l.evidence.rank(running, min(l.settled, float64(l.window)))
 	binding := false
 	if l.window > 0 {
 		binding = running >= l.window
-		st.extra = running > l.window && running > slots && slots > 0 && l.passedWindow(now, running-slots, running)
+		st.extra = running > l.window && running > slots && slots > 0 && l.passedWindow(now, running, lastWasKept && running-slots > l.window)
 	} else if l.rate > 0 {
 		l.tally.notePace(reading{now, l.starts - 1, l.refusals}, l.rate)
 		l.outage.started(now, l.verdictTime())
 		interval := scale(time.Second, 1/l.rate)
 		binding = now <= l.nextStart.add(timerSlack).add(interval)
-		l.nextStart = max(l.nextStart, now-instant(timerSlack)).add(interval)
+		l.nextStart = max(l.nextStart, l.outage.nextTry, now-instant(timerSlack)).add(interval)
 	}
 	if binding {
 		l.lastNeeded = now
 	}
 	if due := l.prober.countStart(now); binding && (due || l.searching()) && !l.outage.dark && !l.exploring {
-		l.probe(now)
+		l.probe(now, sinceLastStart)
 	}
 	return st
 }
 
 // passedWindow reports whether a call beyond the window is a one-off.
-func (l *learner) passedWindow(now instant, before, running int) (extra bool) {
+func (l *learner) passedWindow(now instant, running int, lastExtraWasKept bool) (extra bool) {
 	switch {
 	case l.target > float64(l.window):
 		l.window, l.lastRaise = running, now
-	case l.exploring && before > l.window: // the last extra was accepted though no call had ended, so it is a rate
+	case l.exploring && lastExtraWasKept: // though no call had ended, so time alone frees room
 		l.evidence.score = -1
 		l.search(1 / l.verdictTime().Seconds())
+		l.nextStart = now.add(l.verdictTime())
 	default:
 		return true
 	}
@@ -162,7 +166,7 @@ func (l *learner) setWindow(n int) {
 }
 
 // probe raises the limit by one start's share of a round, the time that it takes to hear of going too far.
-func (l *learner) probe(now instant) {
+func (l *learner) probe(now instant, sinceLastStart time.Duration) {
 	if l.window > 0 {
 		if l.target <= float64(l.window) {
 			l.lastRaise = now
@@ -177,7 +181,8 @@ func (l *learner) probe(now instant) {
 	startsIn := func(d time.Duration) float64 { return max(1, l.rate*max(d, l.verdictTime()).Seconds()) }
 	if l.searching() {
 		// Pauses come in whole seconds. A longer one says when a quota is reset, and nothing about bursts.
-		l.rate *= 1 + fastestGrowth/startsIn(min(l.pause, time.Second)/2)
+		round := max(l.verdictTime(), min(l.pause, time.Second)/2)
+		l.rate *= 1 + fastestGrowth*min(1, sinceLastStart.Seconds()/round.Seconds(), 2/startsIn(round))
 		return
 	}
 	// A quota shows only when it runs out, which takes longer than an outage lasts. But no round is a large part
@@ -209,21 +214,24 @@ func (l *learner) refused(now instant, st stamp, r refusal) {
 		st = stamp{at: now}
 	}
 	l.evidence.refused(st)
-	explained := r.wait > 0 || l.outage.dark || st.record && st.level > 2
+	explained := r.wait > 0 || l.outage.dark || st.nearRecord && st.level > 2
 	if l.noise.blamesTheCall(r.attempt, explained) {
 		return
 	}
 	l.lastEvent, l.lastRefusal, l.lastNeeded = now, now, now
 	if st.by == l {
 		l.refusals++
-		l.refusalLatency = blend(l.refusalLatency, now.since(st.at))
+		guessed := l.refusalLatency == 0
+		if l.refusalLatency = blend(l.refusalLatency, now.since(st.at)); guessed && l.searching() && l.pause == 0 {
+			l.rate, l.nextStart = max(l.rate, 1/l.verdictTime().Seconds()), now
+		}
 	}
 	here := reading{st.at, st.index, l.refusals}
 	switch {
 	case l.waves > 0 && st.index <= l.waveEnd:
 		l.addToWave(r)
 	case st.extra && r.wait == 0:
-	case l.rate > 0 && l.tally.noneAccepted(here) && (l.outage.dark || r.attempt == 1 || l.noise.strained()):
+	case l.rate > 0 && l.tally.noneAccepted(here) && (l.outage.dark || r.attempt == 1 || !l.noise.calm() || l.noise.strained()):
 		l.goDark(now, r)
 	default:
 		l.evidence.count(st, r.slots, l.noise.calm())
@@ -259,6 +267,7 @@ func (l *learner) goDark(now instant, r refusal) {
 
 func (l *learner) beginWave(now instant, here reading, r refusal, refusals float64) {
 	l.noise.reset()
+	probing := max(l.rate, float64(l.window)) > l.settled
 	if l.waves == 0 {
 		// Nothing is known but how many calls were let in at once.
 		l.setWindow(r.others)
@@ -267,7 +276,6 @@ func (l *learner) beginWave(now instant, here reading, r refusal, refusals float
 			l.evidence.score = 1
 		}
 	} else {
-		probing := max(l.rate, float64(l.window)) > l.settled
 		l.prober.charge(now, refusals, r.wait, probing)
 		accepted, _ := here.since(l.tally.lastWave())
 		if l.evidence.weigh(l.window, accepted, r); l.evidence.score > 0 {
@@ -283,7 +291,7 @@ func (l *learner) beginWave(now instant, here reading, r refusal, refusals float
 	l.waveEnd, l.pause = l.starts, r.wait
 	l.tally.noteWave(here, r.wait)
 	l.outage.newWave(r.wait)
-	l.prober.restart(now, now.since(l.born), l.window > 0)
+	l.prober.restart(now, now.since(l.born), probing && l.rate > 0)
 }
 
 // settleRate reports false if there is nothing to estimate from, because an outage has begun.
@@ -295,10 +303,10 @@ func (l *learner) settleRate(now instant, here reading, r refusal, probing bool)
 			return false
 		}
 	}
-	if l.waves == 1 && l.pause == 0 {
-		l.tally.includeFirstBurst(latency)
-	}
 	rate, precise := l.tally.estimate(here, l.rate, probing, 4*l.refusalLatency, r.wait)
+	if l.waves == 1 && l.pause == 0 {
+		rate = max(rate, l.tally.withFirstBurst(here, latency))
+	}
 	if wave := l.tally.lastWave(); l.outage.nextTry <= wave.at && l.pause == 0 {
 		// An average is also low when callers were idle, which says nothing about the service.
 		rate = max(rate, l.settled*(1-here.refusedShare(wave)))

@@ -57,7 +57,7 @@ func (f *noiseFilter) blamesTheCall(attempt int, explained bool) bool {
 // have gone on to a third of the pace and calls are still being refused, the pace is not the reason.
 func (f *noiseFilter) vet(estimate, previous, refusedShare float64) float64 {
 	switch {
-	case estimate > f.high || estimate < 0.6*previous || previous == 0:
+	case estimate > f.high || estimate < 0.6*previous || previous == 0 || refusedShare > 0.25:
 		f.high = estimate
 	case estimate < f.high/3 && refusedShare < 0.17:
 		f.ambient = refusedShare

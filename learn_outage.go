@@ -10,7 +10,7 @@ import (
 type outage struct {
 	dark     bool
 	scouting bool // a scout is out, and has not been refused
-	hopeless bool // it has lasted so long that calls are let through, to fail within their attempts
+	hopeless bool // it has lasted so long that calls are let through, to fail within their attempts, until one succeeds
 	nextTry  instant
 	usual    time.Duration // about how long recent outages and pauses lasted
 }
@@ -24,7 +24,7 @@ const (
 func (o *outage) refused(now, began instant, everServed bool) {
 	lasted := now.since(began)
 	o.dark, o.scouting, o.usual = true, false, max(o.usual, lasted)
-	o.hopeless = lasted > patience || lasted > shortPatience && !everServed
+	o.hopeless = o.hopeless || lasted > patience || lasted > shortPatience && !everServed
 	// The jitter keeps replicas from scouting in step. The time is random enough to seed it.
 	gap := min(max(lasted/2, o.usual/16), longestScoutGap)
 	o.nextTry = now.add(gap - time.Duration(rand.NewPCG(uint64(now), 0).Uint64()%uint64(gap/2+1)))

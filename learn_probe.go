@@ -35,10 +35,12 @@ func (p *prober) charge(now instant, refusals float64, pause time.Duration, prob
 	p.notBefore = now.add(pausePrice * min(pause, 20*time.Second))
 }
 
-func (p *prober) restart(now instant, age time.Duration, window bool) {
-	shortest := 5 * time.Second
-	if window { // going over a window costs no outage
-		shortest = time.Second
+// restart begins the wait for the next probe. Going over a rate may cost an outage, so after such a probe the wait
+// is longer. Otherwise room that another client took may soon be free again.
+func (p *prober) restart(now instant, age time.Duration, rateProbeFailed bool) {
+	shortest := 1500 * time.Millisecond
+	if rateProbeFailed {
+		shortest = 5 * time.Second
 	}
 	p.growth, p.latest = 0, now.add(max(shortest, age/5))
 }

@@ -5,33 +5,36 @@ import "math"
 // slotEvidence tells a limit on slots from a limit on rate. A slot limit refuses a call exactly when more are in
 // flight than it has ever accepted. A rate limit refuses at levels that it accepted a moment before.
 type slotEvidence struct {
-	score int // above 0: slots. It has some inertia, since other clients blur the picture.
-	peak  int // the most slots that were in use without a refusal
+	score float64 // above 0: slots. It has some inertia, since other clients blur the picture.
+	peak  int     // the most slots that were in use without a refusal
 
 	// Of the refusals that are adding up to a wave. Calls overtake each other, so no single one is proof.
-	records  int // how many more of them were at a record level than were not
-	accepted int // the fewest slots in use beside one that was
+	records  int  // how many more of them were at a record level than were not
+	clear    bool // one was above the peak, and not only near it
+	accepted int  // the fewest slots in use beside one that was
 }
 
-// isRecord is lenient above a settled window. The peak may be a little too high there, from calls that were counted
+// rank is lenient above a settled window. The peak may be a little too high there, from calls that were counted
 // though the service had finished or refused them.
-func (e *slotEvidence) isRecord(level int, settledWindow float64) bool {
-	record := level > e.peak || settledWindow > 0 && float64(level) > max(settledWindow, 0.9*float64(e.peak))
+func (e *slotEvidence) rank(level int, settledWindow float64) (record, nearRecord bool) {
+	record = level > e.peak
+	nearRecord = record || settledWindow > 0 && float64(level) > max(settledWindow, 0.9*float64(e.peak))
 	e.peak = max(e.peak, level)
-	return record
+	return record, nearRecord
 }
 
 func (e *slotEvidence) refused(st stamp) {
-	if st.record {
+	if st.nearRecord {
 		e.peak = min(e.peak, st.level-1)
 	}
 }
 
 func (e *slotEvidence) count(st stamp, slots int, first bool) {
 	if first {
-		e.records, e.accepted = 0, math.MaxInt
+		e.records, e.accepted, e.clear = 0, math.MaxInt, false
 	}
-	if st.record {
+	e.clear = e.clear || st.record
+	if st.nearRecord {
 		e.records, e.accepted = e.records+1, min(e.accepted, st.level-slots)
 	} else {
 		e.records--
@@ -45,6 +48,10 @@ func (e *slotEvidence) weigh(window int, acceptedSince float64, r refusal) {
 		e.score = min(e.score-1, 0)
 	case e.records <= 0:
 		e.score = max(e.score-1, -3)
+		if window > 0 { // else waves that alternate would cancel out
+			e.score -= 0.5
+		}
+	case !e.clear:
 	case window > 0 || r.wait > 0 || acceptedSince > 1.5*float64(e.accepted+1):
 		// Otherwise a pace was still filling the pipeline, when every call sets a record.
 		e.score = min(e.score+1, 2)

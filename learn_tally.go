@@ -50,10 +50,11 @@ func (t *tally) notePace(r reading, pace float64) {
 	}
 }
 
-// includeFirstBurst counts the calls that got in before the first wave, so that a spent quota does not read as 0.
-func (t *tally) includeFirstBurst(took time.Duration) {
-	t.waves[0].at -= instant(took)
-	t.waves[0].starts -= int64(t.burst)
+// withFirstBurst is the rate if the calls that got in before the first wave are counted. Without them a spent quota
+// would read as 0. With them a bucket reads high, which the next wave soon corrects.
+func (t *tally) withFirstBurst(now reading, burstTook time.Duration) float64 {
+	accepted, seconds := now.since(t.waves[0])
+	return (accepted + t.burst) / (seconds + burstTook.Seconds())
 }
 
 func (t *tally) lastWave() reading { return t.waves[len(t.waves)-1] }

@@ -1,6 +1,9 @@
 package ration
 
-import "time"
+import (
+	"context"
+	"time"
+)
 
 // unheard returns the pushback in err that no limiter has acted on yet, or nil.
 func (s *scheduler) unheard(err error) *throttledError {
@@ -25,7 +28,7 @@ func (s *scheduler) hearPushback(p *Permit, wait time.Duration, a *attempts) {
 	if s.reached(k.learner.expiry()) {
 		k.learner = newLearner(now)
 	}
-	r := refusal{wait: wait, attempt: 1, slots: p.weight, others: max(k.running-k.refusedSlots-p.weight, 0), everServed: k.served.Load()}
+	r := refusal{wait: wait, attempt: 1, slots: p.weight, others: max(k.inFlight()-p.weight, 0), everServed: k.served.Load()}
 	if a != nil {
 		r.attempt = a.made
 	}
@@ -36,8 +39,9 @@ func (s *scheduler) hearPushback(p *Permit, wait time.Duration, a *attempts) {
 	}
 }
 
-// pushBack is for a call that was refused but still needs its slot, to read the refusal. p must be lending.
+// pushBack is for a call that was refused but still needs its slot, to read the refusal.
 func (p *Permit) pushBack(wait time.Duration, a *attempts) {
+	p.lend(context.Background()) // makes sure of a hold to mark
 	p.adjustKey(func() {
 		p.s.hearPushback(p, wait, a)
 		p.hold.refused = true

@@ -95,6 +95,7 @@ func (p *RetryPolicy) clone() *RetryPolicy {
 type attempts struct {
 	policy  *RetryPolicy // nil: one attempt, whose error is returned as it is
 	limiter *Limiter     // nil: no slot is needed
+	private bool         // nobody else can reach the limiter, so there is nobody to lend to
 	place   place
 	made    int
 	last    error // the last attempt's failure
@@ -159,7 +160,7 @@ func (a *attempts) begin(ctx context.Context, t *attempt) (_ context.Context, er
 func (a *attempts) granted(ctx context.Context, t *attempt) context.Context {
 	a.made++
 	a.paused, a.scouted = false, false
-	if t.permit.s != nil {
+	if t.permit.s != nil && !a.private {
 		ctx = t.permit.lend(ctx)
 	}
 	if a.policy != nil && a.policy.Timeout > 0 {

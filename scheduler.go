@@ -293,7 +293,7 @@ func (s *scheduler) start(ctx context.Context, k *keyState, weight int, lender *
 			h.trace = &trace{started: s.now()}
 		}
 		if k.learner != nil {
-			h.trace.stamp = k.learner.started(s.now(), taken.keySlots, k.running)
+			h.trace.stamp = k.learner.started(s.now(), taken.keySlots, k.inFlight())
 		}
 	}
 	s.refresh(k)

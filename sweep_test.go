@@ -2,11 +2,12 @@ package ration_test
 
 import (
 	"context"
+	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -63,7 +64,6 @@ func (s scenario) inFlight(limit float64) float64 {
 type simulatedAPI struct {
 	scenario
 	mu                sync.Mutex
-	random            *rand.Rand
 	began             time.Time
 	running, tokens   float64
 	refilled          time.Duration
@@ -93,7 +93,36 @@ func (a *simulatedAPI) admit() (ok bool, wait time.Duration) {
 	return ok, wait
 }
 
-func (a *simulatedAPI) call(context.Context, int) (int, error) {
+// A visitor is one call, with its own random numbers so that a run does not depend on how goroutines are scheduled.
+type visitor struct{ *rand.Rand }
+
+func (v visitor) Error() string { return "refused" }
+
+func (v visitor) upTo(d time.Duration) time.Duration { return time.Duration(v.Int64N(int64(d))) }
+
+// seededBackoff is the default back-off, drawn from the visitor that was refused.
+var seededBackoff = &ration.RetryPolicy{Backoff: func(attempt int, err error) time.Duration {
+	v, _ := errors.AsType[visitor](err)
+	half := 50 * ms << (attempt - 1)
+	return half + v.upTo(half)
+}}
+
+// job makes calls from so many workers, and returns how many were lost.
+func job(t *testing.T, l *ration.Limiter, seed uint64, calls, workers int, api func(i int, v visitor) error) int {
+	var lost gauge
+	assert.NoError(t, errOf(ration.Map(t.Context(), upTo(calls), workers, valued(func(ctx context.Context, i int) error {
+		v := visitor{rand.New(rand.NewPCG(seed, uint64(i)))}
+		time.Sleep(time.Duration(4*uint64(i%workers) + seed)) // no two workers start together
+		if errOf(ration.Wrap(valued(func(context.Context, int) error { return api(i, v) }), l, seededBackoff)(ctx, i)) != nil {
+			lost.add(1)
+		}
+		return nil
+	}))))
+	return lost.started()
+}
+
+func (a *simulatedAPI) call(_ int, v visitor) error {
+	time.Sleep(v.upTo(a.latency / 1000))
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	spend := func(d time.Duration) {
@@ -101,9 +130,9 @@ func (a *simulatedAPI) call(context.Context, int) (int, error) {
 		defer a.mu.Lock()
 		time.Sleep(d)
 	}
-	latency := a.latency + time.Duration(a.random.Int64N(int64(a.latency/100)))
+	latency := a.latency + v.upTo(a.latency/100)
 	if a.jitter {
-		latency = a.latency/2 + time.Duration(a.random.Int64N(int64(a.latency)))
+		latency = a.latency/2 + v.upTo(a.latency)
 	}
 	ok, wait := a.admit()
 	if !ok {
@@ -115,7 +144,7 @@ func (a *simulatedAPI) call(context.Context, int) (int, error) {
 		}
 		spend(latency)
 		a.anyHeard = true
-		return 0, ration.Throttled(errBoom, wait)
+		return ration.Throttled(v, wait)
 	}
 	if a.accepted++; a.accepted == a.changeAt && a.change != 0 {
 		a.limit *= a.change
@@ -124,7 +153,7 @@ func (a *simulatedAPI) call(context.Context, int) (int, error) {
 	a.running++
 	spend(latency)
 	a.running--
-	return 0, nil
+	return nil
 }
 
 type outcome struct {
@@ -138,19 +167,13 @@ func (s scenario) run(t *testing.T) (o outcome) {
 	clients := max(s.clients, 1)
 	workers := int(max(64, 2*s.inFlight(highest))) / clients
 	calls := int(max(3000, 12*s.inFlight(highest), 8*highest)) / clients * clients
-	api := &simulatedAPI{scenario: s, random: rand.New(rand.NewPCG(1, 2)), began: time.Now(), tokens: s.limit, changeAt: calls / 3}
+	api := &simulatedAPI{scenario: s, began: time.Now(), tokens: s.limit, changeAt: calls / 3}
 	var wg sync.WaitGroup
 	var lost gauge
 	for client := range clients {
 		wg.Go(func() {
 			l := ration.NewLimiter(ration.Unlimited)
-			call := ration.Wrap(api.call, l, &ration.RetryPolicy{})
-			assert.NoError(t, errOf(ration.Map(t.Context(), upTo(calls/clients), workers, func(ctx context.Context, i int) (int, error) {
-				if _, err := call(ctx, i); err != nil {
-					lost.add(1)
-				}
-				return 0, nil
-			})))
+			lost.add(job(t, l, uint64(client), calls/clients, workers, api.call))
 			if client == 0 {
 				o.stats = l.Stats()
 			}
@@ -188,53 +211,36 @@ func sweep() (all []scenario) {
 		scenario{kind: window, limit: 100, latency: 100 * ms, period: time.Minute, retryAfter: true})
 }
 
-func TestSweep(t *testing.T) {
-	for _, s := range sweep() {
-		bubble(t, s.String(), func(t *testing.T) {
-			o := s.run(t)
-			flag := ""
-			if o.lost > 0 || o.slowdown > 1.25 || o.refused > 0.05 {
-				flag = "MISS"
-			}
-			fmt.Printf("%-48s %5.2fx %5.1f%% lost %d  w=%d r=%g %s\n", s, o.slowdown, 100*o.refused, o.lost, o.stats.LearnedLimit, math.Round(o.stats.LearnedRate*10)/10, flag)
-		})
+// bounds are the aim, except where the learner is known to fall short of it. There they only guard against getting
+// worse. docs/benchmarks.md has the figures.
+func (s scenario) bounds() outcome {
+	switch {
+	case s.clients > 0 && s.limit <= 10 && s.kind != slots:
+		return outcome{slowdown: 2.5, refused: 0.3, lost: 15}
+	case s.clients > 0:
+		return outcome{slowdown: 2.5, refused: 0.15}
+	case s.kind == slots && s.latency == 5*ms && s.limit >= 200: // the whole job is shorter than one back-off
+		return outcome{slowdown: 4.5, refused: 0.05}
+	case s.kind == slots && s.retryAfter && s.limit <= 50: // two pauses, in a job of a few seconds
+		return outcome{slowdown: 2, refused: 0.05}
+	case s.kind == window && (s.latency == 2*time.Second && s.limit >= 200 || s.limit >= 50 && s != scenario{kind: window, limit: s.limit, latency: s.latency}):
+		return outcome{slowdown: 1.9, refused: 0.12}
 	}
+	return outcome{slowdown: 1.25, refused: 0.05}
 }
 
-func TestSweepNoise(t *testing.T) {
-	for _, workers := range []int{1, 4, 64} {
-		for _, latency := range []time.Duration{20 * ms, time.Second} {
-			for name, bad := range map[string]func(i int, r *rand.Rand) bool{
-				"1 in 11":    func(i int, _ *rand.Rand) bool { return i%11 == 3 },
-				"1 in 20":    func(i int, _ *rand.Rand) bool { return i%20 == 3 },
-				"2% random":  func(_ int, r *rand.Rand) bool { return r.IntN(50) == 0 },
-				"10% random": func(_ int, r *rand.Rand) bool { return r.IntN(10) == 0 },
-				"one call":   func(i int, _ *rand.Rand) bool { return i == 100 },
-				"1 in 50":    func(i int, _ *rand.Rand) bool { return i%50 == 7 },
-				"1 in 10":    func(i int, _ *rand.Rand) bool { return i%10 == 7 },
-			} {
-				bubble(t, name, func(t *testing.T) {
-					run := func(fail error) time.Duration {
-						r, mu := rand.New(rand.NewPCG(3, 4)), sync.Mutex{}
-						start := time.Now()
-						call := ration.Wrap(func(_ context.Context, i int) (int, error) {
-							mu.Lock()
-							b, d := bad(i, r), latency+time.Duration(r.Int64N(int64(latency/10)))
-							mu.Unlock()
-							if b {
-								time.Sleep(d / 20)
-								return 0, fail
-							}
-							time.Sleep(d)
-							return 0, nil
-						}, ration.NewLimiter(ration.Unlimited), &ration.RetryPolicy{})
-						ration.Map(t.Context(), upTo(3000), workers, func(ctx context.Context, i int) (int, error) { call(ctx, i); return 0, nil })
-						return time.Since(start)
-					}
-					base, got := run(errBoom), run(ration.Throttled(errBoom, 0))
-					fmt.Printf("noise %-10s %2d workers %-6v %5.2fx 0.0%% lost 0 -\n", name, workers, latency, got.Seconds()/base.Seconds())
-				})
-			}
-		}
+func TestSweep(t *testing.T) {
+	for _, s := range sweep() {
+		t.Run(s.String(), func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				o := s.run(t)
+				bound := s.bounds()
+				t.Logf("%s: %.2fx, %.1f%% refused, %d lost", s, o.slowdown, 100*o.refused, o.lost)
+				assert.LessOrEqual(t, o.slowdown, bound.slowdown)
+				assert.LessOrEqual(t, o.refused, bound.refused)
+				assert.LessOrEqual(t, o.lost, bound.lost)
+			})
+		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 )
 
 // A Transport is an [http.RoundTripper] that limits and retries requests, and learns each host's limit from its
@@ -28,9 +29,16 @@ type Transport struct {
 	// not be a secret. nil: Limiter's key if that is a Key view, and otherwise lower-case "host:port".
 	Key func(*http.Request) string
 
-	once    sync.Once
-	base    http.RoundTripper
-	limiter *Limiter
+	once     sync.Once
+	base     http.RoundTripper
+	limiter  *Limiter
+	lastHost atomic.Pointer[hostView]
+}
+
+// A hostView spares a run of requests to one host the making of its key.
+type hostView struct {
+	scheme, host string
+	limiter      *Limiter
 }
 
 func (t *Transport) init() {
@@ -65,7 +73,7 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if err := cmp.Or(t.Retry.check(), checkNotNil("the request's URL", req.URL == nil)); err != nil {
 		return nil, err
 	}
-	x.attempts = attempts{policy: &t.Retry, limiter: t.limiterFor(req)}
+	x.attempts = attempts{policy: &t.Retry, limiter: t.limiterFor(req), private: t.Limiter == nil}
 	_, err := loop(req.Context(), &x.attempts, x.try, x.prepareRetry)
 	switch resp := x.resp; {
 	case resp != nil && (err == nil || !x.refused):
@@ -84,7 +92,12 @@ func (t *Transport) limiterFor(req *http.Request) *Limiter {
 	case t.limiter.view.keyed:
 		return t.limiter
 	}
-	return t.limiter.Key(hostKey(req))
+	last := t.lastHost.Load()
+	if last == nil || last.host != req.URL.Host || last.scheme != req.URL.Scheme {
+		last = &hostView{req.URL.Scheme, req.URL.Host, t.limiter.Key(hostKey(req))}
+		t.lastHost.Store(last)
+	}
+	return last.limiter
 }
 
 func hostKey(req *http.Request) string {

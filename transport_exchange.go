@@ -23,12 +23,6 @@ type exchange struct {
 	unretried error          // a failure of Base that is no reason to retry
 }
 
-// A flight is one attempt, from its slot to the end of its response body. It is one allocation.
-type flight struct {
-	req  http.Request
-	body heldBody
-}
-
 func (x *exchange) cleanUp() {
 	if x.body != nil {
 		x.body.Close()
@@ -39,26 +33,29 @@ func (x *exchange) cleanUp() {
 }
 
 func (x *exchange) try() (_ struct{}, err error) {
-	f := new(flight)
-	ctx, err := x.begin(x.req.Context(), &f.body.attempt)
+	body, req := new(heldBody), x.req
+	ctx, err := x.begin(req.Context(), &body.attempt)
 	if err != nil {
 		return struct{}{}, err
 	}
 	defer func() {
 		if x.resp == nil { // also if Base panics
-			f.body.end(err)
+			body.end(err)
 		}
 	}()
-	f.req = *x.req.WithContext(ctx)
-	f.req.Body, x.body = x.body, nil
-	resp, err := x.base.RoundTrip(&f.req)
+	if x.made > 1 || !x.private || body.attempt.cancel != nil {
+		req = req.WithContext(ctx)
+		req.Body = x.body
+	}
+	x.body = nil
+	resp, err := x.base.RoundTrip(req)
 	if err != nil || resp == nil {
 		return struct{}{}, x.judgeFailure(cmp.Or(err, errNoResponse))
 	}
 	resp.Request = x.req
-	err = x.judgeResponse(resp, &f.body)
+	err = x.judgeResponse(resp, body)
 	x.resp = resp
-	f.body.wrap(ctx, resp)
+	body.wrap(ctx, resp)
 	return struct{}{}, err
 }
 
