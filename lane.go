@@ -18,7 +18,7 @@ type lane struct {
 	key     *keyState
 	waiters line
 	need    need         // express lanes only
-	readyIn *heap[*lane] // nil while the lane is blocked or empty
+	in      *heap[*lane] // a ready heap, scheduler.passedOver, or nil
 }
 
 func (l *lane) first() *waiter { return l.waiters.top().item.base() }
@@ -73,27 +73,50 @@ func (s *scheduler) refresh(k *keyState) {
 
 // refreshLane returns when time alone will make l ready.
 func (s *scheduler) refreshLane(l *lane) (wakeAt instant) {
-	wakeAt = never
-	if !l.waiters.empty() {
-		k, w, slots := l.key, l.first(), l.need.keySlots
-		if l.isMain() {
-			slots = w.weight
-		}
-		// A waiter that a lowered limit has left too heavy comes forward to be refused.
-		if wakeAt = k.opensAt(slots); s.reached(wakeAt) || w.weight > k.limit {
-			l.rank, l.seq, l.load = w.rank, w.seq, k.load()
-			if l.readyIn == nil {
-				l.readyIn = s.readyHeapFor(l)
-			}
-			l.readyIn.put(&l.node)
-			return never
-		}
+	if l.waiters.empty() {
+		l.fileIn(nil)
+		return never
 	}
-	if l.readyIn != nil {
-		l.readyIn.remove(&l.node)
-		l.readyIn = nil
+	k, w, slots := l.key, l.first(), l.need.keySlots
+	if l.isMain() {
+		slots = w.weight
+	}
+	l.rank, l.seq, l.load = w.rank, w.seq, k.load()
+	switch wakeAt = k.opensAt(slots); {
+	case s.reached(wakeAt) || w.weight > k.limit: // one that a lowered limit left too heavy comes forward to be refused
+		l.fileIn(s.readyHeapFor(l))
+		return never
+	case l.isMain() && len(k.express) > 0 && !k.paused && s.reached(k.resumeAt) && k.borrowersWouldPass(w):
+		l.fileIn(&s.passedOver)
+	default:
+		l.fileIn(nil)
 	}
 	return wakeAt
+}
+
+func (l *lane) fileIn(h *heap[*lane]) {
+	if l.in != nil && l.in != h {
+		l.in.remove(&l.node)
+	}
+	if l.in = h; h != nil {
+		h.put(&l.node)
+	}
+}
+
+// borrowersWouldPass reports whether calls behind w, which need nothing from the total, also wait for the key. They
+// would take each opening of the key unless a slot of the total were kept free for w, and could starve it.
+func (k *keyState) borrowersWouldPass(w *waiter) bool {
+	return slices.ContainsFunc(k.express, func(l *lane) bool {
+		return !l.waiters.empty() && l.first().weight > 0 && w.before(&l.first().node)
+	})
+}
+
+// keptFrom is how many slots of the total l's first waiter must leave free.
+func (s *scheduler) keptFrom(l *lane) int {
+	if s.passedOver.empty() || s.passedOver.top().rank < l.rank {
+		return 0
+	}
+	return s.passedOver.top().item.first().weight
 }
 
 // nextLane picks the lane whose first waiter is to be decided now, or nil.
@@ -106,7 +129,7 @@ func (s *scheduler) nextLane() (best *lane) {
 	if !s.ready.empty() {
 		l := s.ready.top().item
 		w := l.first()
-		if (fits(w.weight, s.running, s.limit) || s.tooHeavy(w.key, w.weight)) && (best == nil || l.before(&best.node)) {
+		if (fits(w.weight, s.running, s.limit-s.keptFrom(l)) || s.tooHeavy(w.key, w.weight)) && (best == nil || l.before(&best.node)) {
 			best = l
 		}
 	}

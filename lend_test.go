@@ -3,6 +3,7 @@ package ration_test
 import (
 	"context"
 	"strconv"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -262,4 +263,30 @@ func TestWaitWithADeadContextLendsNothing(t *testing.T) {
 		}))
 		<-child.Done()
 	})
+}
+
+func TestNestedCallsDoNotStarveADirectCallOnTheirKey(t *testing.T) {
+	for name, opt := range map[string]ration.LimiterOption{"KeyLimit": ration.KeyLimit(2), "KeyRate": ration.KeyRate(2, time.Second)} {
+		for priority, within := range map[int]time.Duration{1: 2 * time.Second, 0: 5 * time.Second} {
+			bubble(t, name, func(t *testing.T) {
+				l := ration.NewLimiter(6, opt)
+				var feeders sync.WaitGroup
+				for range 8 {
+					feeders.Go(func() {
+						for range 10 {
+							assert.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+								defer time.Sleep(ms)
+								return do(ctx, l.Key("host"), lasting(900*ms))
+							}))
+						}
+					})
+				}
+				time.Sleep(1500 * ms)
+				var starts journal[time.Duration]
+				require.NoError(t, do(ration.WithPriority(t.Context(), priority), l.Key("host"), timing(&starts)))
+				assert.LessOrEqual(t, starts.all()[0], within)
+				feeders.Wait()
+			})
+		}
+	}
 }

@@ -150,7 +150,7 @@ func (s *scheduler) offerNext(lender *hold) {
 	for !f.parked.empty() {
 		g := groupOf(f.parked.top())
 		g.file()
-		if s.refresh(g.key); g.lane.readyIn != nil {
+		if s.refresh(g.key); g.lane.in != nil {
 			break
 		}
 	}

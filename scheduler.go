@@ -35,8 +35,9 @@ type scheduler struct {
 	asleep    heap[*keyState] // keys whose waiters wait for a time
 	lingering heap[*keyState] // idle keys, by when they can be forgotten
 
-	ready   heap[*lane]
-	express []*expressClass
+	ready      heap[*lane]
+	express    []*expressClass
+	passedOver heap[*lane] // blocked main lanes that borrowers would starve
 
 	families heap[*hold] // tasks with nested calls waiting
 	offering ring[*hold] // those of them whose slot may be free and not yet offered to every such call

@@ -51,11 +51,7 @@ func callsSuite(ctx context.Context) {
 		fmt.Println()
 		for _, size := range []int{1000, 1_000_000} {
 			in := make([]int, size)
-			s := newSampler(func() { get(run(ctx, in)) }, size)
-			for range *rounds {
-				s.sample()
-			}
-			fmt.Printf("Sequence with no wait, %d inputs: %.0f ns each.\n", size, median(s.times))
+			fmt.Printf("Sequence with no wait, %d inputs: %.0f ns each.\n", size, timeEach(size, func() { get(run(ctx, in)) }))
 		}
 	}
 }

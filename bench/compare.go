@@ -94,3 +94,12 @@ func (s *sampler) sample() float64 {
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+
+// timeEach is the median time per unit of a job that has no peer.
+func timeEach(units int, job func()) float64 {
+	s := newSampler(job, units)
+	for range min(*rounds, 5) {
+		s.sample()
+	}
+	return median(s.times)
+}

@@ -42,11 +42,12 @@ func burn(d time.Duration) task {
 
 // A fanOut is one job, which each method does in a different way.
 type fanOut struct {
-	ctx   context.Context
-	in    []int
-	fns   []ration.Func[int]
-	limit int
-	task  task
+	ctx     context.Context
+	in      []int
+	fns     []ration.Func[int]
+	effects []func(context.Context) error
+	limit   int
+	task    task
 }
 
 func newFanOut(ctx context.Context, size, limit int, t task) *fanOut {
@@ -54,6 +55,7 @@ func newFanOut(ctx context.Context, size, limit int, t task) *fanOut {
 	for i := range size {
 		f.in = append(f.in, i)
 		f.fns = append(f.fns, func(ctx context.Context) (int, error) { return t(ctx, i) })
+		f.effects = append(f.effects, func(ctx context.Context) error { return f.effect(ctx, i) })
 	}
 	return f
 }

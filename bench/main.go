@@ -33,6 +33,7 @@ var suites = []suite{
 	{"scale", scaleSuite},
 	{"calls", callsSuite},
 	{"transport", transportSuite},
+	{"survey", surveySuite},
 	{"nginx", nginxSuite},
 }
 

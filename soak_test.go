@@ -1,0 +1,269 @@
+package ration_test
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"log"
+	"math/rand/v2"
+	"net/http"
+	"os"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ration/ration"
+)
+
+var soakTime = flag.Duration("soak", 0, "keep TestSoak going with new seeds for this long")
+
+func TestSoak(t *testing.T) {
+	log.SetOutput(io.Discard) // where a batch that everybody left reports its panic
+	defer log.SetOutput(os.Stderr)
+	processors := []int{1, 2, 16}
+	for _, n := range processors {
+		t.Run(fmt.Sprint("GOMAXPROCS ", n), func(t *testing.T) {
+			defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(n))
+			var kept []*ration.Limiter // whatever they hold on to counts as a leak
+			before, end := liveHeap(), time.Now().Add(*soakTime/time.Duration(len(processors)))
+			seed := uint64(0)
+			for ; seed < 40 || time.Now().Before(end); seed++ {
+				synctest.Test(t, func(t *testing.T) { kept = append(kept[max(len(kept)-40, 0):], soak(t, uint64(n)<<32+seed)) })
+				require.False(t, t.Failed(), "seed %d", seed)
+			}
+			assert.Less(t, liveHeap()-before, int64(2<<20))
+			runtime.KeepAlive(kept)
+			t.Log(seed, "seeds")
+		})
+	}
+}
+
+const soakRate, soakPeriod = 20, 7 * ms
+
+var soakKeys = []string{"", "a", "b", "c"}
+
+// A soaker makes random trees of calls, through every door, on one limiter.
+type soaker struct {
+	t               *testing.T
+	l               *ration.Limiter
+	limit, keyLimit int
+	queue           *ration.PriorityQueue[int]
+	lookup          func(context.Context, int) (int, error)
+	detached        sync.WaitGroup
+
+	starts journal[time.Duration]
+	began  time.Time
+	leaves map[string]*gauge // slots of the calls that nest no further, by key; "" is the total
+
+	submitted, settled atomic.Int64
+}
+
+func soak(t *testing.T, seed uint64) *ration.Limiter {
+	r := rand.New(rand.NewPCG(seed, 0))
+	s := &soaker{t: t, limit: 2 + r.IntN(5), keyLimit: 2 + r.IntN(2), began: time.Now(), leaves: map[string]*gauge{}}
+	for _, key := range soakKeys {
+		s.leaves[key] = new(gauge)
+	}
+	opts, rated := []ration.LimiterOption{ration.KeyLimit(s.keyLimit)}, r.IntN(2) == 0
+	if rated {
+		opts = append(opts, ration.Rate(soakRate, soakPeriod))
+	}
+	var observed gauge
+	for _, opt := range []ration.LimiterOption{
+		ration.KeyRate(3, 2*ms), ration.Aging(3 * ms), ration.MaxQueue(20), ration.RetryBudget(0.2),
+		ration.Observe(func(e ration.Event) {
+			observed.add(map[ration.EventKind]int{ration.Started: 1, ration.Finished: -1}[e.Kind])
+		}),
+	} {
+		if r.IntN(5) == 0 {
+			opts = append(opts, opt)
+		}
+	}
+	s.l = ration.NewLimiter(s.limit, opts...)
+	s.queue = ration.NewPriorityQueue[int](s.l)
+	var batches atomic.Uint64
+	s.lookup = ration.Batch(func(ctx context.Context, keys []int) (map[int]int, error) {
+		err := s.body(ctx, rand.New(rand.NewPCG(seed, batches.Add(1))), "", 1, 0)
+		values := map[int]int{}
+		for _, key := range keys {
+			values[key] = -key
+		}
+		return values, err
+	}, ration.BatchOptions[int]{MaxSize: 3, Wait: ms, Limiter: s.l, Retry: &soakPolicy})
+
+	ctx, cancel := context.WithTimeout(t.Context(), 1000*time.Hour)
+	defer cancel()
+	for range 12 {
+		s.detach(ctx, r.Uint64(), 3)
+	}
+	for range 10 {
+		s.meddle(r)
+	}
+	s.detached.Wait()
+	require.NoError(t, s.queue.Shutdown(ctx))
+	require.NoError(t, ctx.Err(), "something hung")
+	time.Sleep(time.Hour) // a batch that everybody left may still be running
+
+	assert.Equal(t, s.submitted.Load(), s.settled.Load(), "each task ends exactly once")
+	assert.Zero(t, observed.running())
+	for key, g := range s.leaves {
+		assertIdle(t, s.view(key))
+		assert.LessOrEqual(t, g.peak(), map[bool]int{true: s.limit, false: s.keyLimit}[key == ""])
+	}
+	if rated {
+		assertRate(t, s.starts.all(), soakRate, soakPeriod)
+	}
+	return s.l
+}
+
+var soakPolicy = ration.RetryPolicy{Attempts: 3, Backoff: ration.Fixed(ms)}
+
+func (s *soaker) view(key string) *ration.Limiter {
+	if key == "" {
+		return s.l
+	}
+	return s.l.Key(key)
+}
+
+func nap(r *rand.Rand, most int) { time.Sleep(time.Duration(r.IntN(most+1)) * ms) }
+
+func (s *soaker) meddle(r *rand.Rand) {
+	nap(r, 10)
+	switch key := soakKeys[r.IntN(len(soakKeys))]; r.IntN(5) {
+	case 0:
+		s.queue.Clear()
+	case 1, 2:
+		s.view(key).Pause()
+		nap(r, 5)
+		s.view(key).Resume()
+	default:
+		assert.NoError(s.t, s.view(key).SetLimit(1+r.IntN(map[bool]int{true: s.limit, false: s.keyLimit}[key == ""])))
+	}
+}
+
+func (s *soaker) detach(ctx context.Context, seed uint64, depth int) {
+	s.detached.Go(func() { s.call(ctx, seed, depth) })
+}
+
+// call survives whatever its task does, so that any task may panic or exit.
+func (s *soaker) call(ctx context.Context, seed uint64, depth int) {
+	r := rand.New(rand.NewPCG(seed, 1))
+	nap(r, 2)
+	ctx = ration.WithPriority(ctx, r.IntN(3))
+	if r.IntN(6) == 0 {
+		var cancel func()
+		ctx, cancel = context.WithTimeout(ctx, time.Duration(r.IntN(20))*ms)
+		defer cancel()
+	}
+	key, weight := soakKeys[r.IntN(len(soakKeys))], []int{0, 1, 1, 1, 1, 2}[r.IntN(6)]
+	view, door := s.view(key).Weight(weight), r.IntN(9)
+	var attempts atomic.Uint64
+	fn := func(ctx context.Context) error {
+		return s.body(ctx, rand.New(rand.NewPCG(seed, 1+attempts.Add(1))), key, weight, depth)
+	}
+	_, err := ration.AllSettled(context.WithoutCancel(ctx), []ration.Func[int]{ration.Recover(asFunc(func(context.Context) error {
+		switch door {
+		case 0, 1:
+			return do(ctx, view, fn)
+		case 2:
+			return errOf(ration.Wrap(ignoringInput(fn), view, &soakPolicy)(ctx, 0))
+		case 3:
+			return errOf(ration.Sequence(ignoringInput(fn), sequenceOptions{Limiter: view, Retry: soakPolicy, Wait: ration.Fixed(0), ContinueParallel: true})(ctx, upTo(2)))
+		case 4:
+			got, err := s.lookup(ctx, 1+r.IntN(4))
+			assert.True(s.t, err != nil || got < 0)
+			return err
+		case 5:
+			return s.fetch(ctx, r, view, fn)
+		}
+		return s.submit(ctx, r, key, weight, fn)
+	}))}, 1)
+	if p, ok := errors.AsType[*ration.PanicError](err); ok {
+		assert.Same(s.t, errBoom, p.Value, "%s", p.Stack)
+	}
+}
+
+func (s *soaker) submit(ctx context.Context, r *rand.Rand, key string, weight int, fn work) error {
+	var ends atomic.Int32
+	end := func() { assert.EqualValues(s.t, 1, ends.Add(1)); s.settled.Add(1) }
+	task := ration.Task[int]{Run: ration.Recover(asFunc(fn)), Key: key, Weight: weight, OnSuccess: func(int) { end() }, OnError: func(error) { end() }}
+	if r.IntN(2) == 0 {
+		task.Retry = &soakPolicy
+	}
+	f, err := s.queue.Submit(ctx, task)
+	if err != nil {
+		return err
+	}
+	s.submitted.Add(1)
+	switch nap(r, 1); r.IntN(6) {
+	case 0:
+		f.Cancel()
+	case 1:
+		f.SetPriority(r.IntN(5))
+	case 2:
+		s.detached.Go(func() { <-f.Done() })
+		return nil
+	}
+	s.detached.Go(func() { <-f.Done() })
+	return await(ctx, f)
+}
+
+func (s *soaker) fetch(ctx context.Context, r *rand.Rand, view *ration.Limiter, fn work) error {
+	tr := &ration.Transport{Limiter: view, Retry: soakPolicy, Base: base(func(req *http.Request) (*http.Response, error) {
+		if fn(req.Context()) != nil {
+			return reply(429, text("busy")), nil
+		}
+		return reply(200, text("ok")), nil
+	})}
+	resp, err := tr.RoundTrip(request(ctx, "GET", nil))
+	if err != nil {
+		return err
+	}
+	if nap(r, 2); r.IntN(2) == 0 {
+		return resp.Body.Close()
+	}
+	return errOf(io.ReadAll(resp.Body))
+}
+
+// body is one attempt's work. It either occupies its slots for a while or fans out to nested calls.
+func (s *soaker) body(ctx context.Context, r *rand.Rand, key string, weight, depth int) error {
+	s.starts.add(time.Since(s.began))
+	if children := r.IntN(4); depth > 0 && children > 0 {
+		seed := r.Uint64()
+		if r.IntN(8) == 0 {
+			s.detach(context.WithoutCancel(ctx), seed-1, depth-1)
+		}
+		_ = fanOuts[r.IntN(len(fanOuts))].run(ctx, children, 2, func(ctx context.Context, i int) error {
+			s.call(ctx, seed+uint64(i), depth-1)
+			return nil
+		})
+	} else {
+		count := func(slots int) {
+			if s.leaves[""].add(slots); key != "" {
+				s.leaves[key].add(slots)
+			}
+		}
+		count(weight)
+		nap(r, 3)
+		count(-weight)
+	}
+	switch r.IntN(30) {
+	case 0:
+		explode()
+	case 1:
+		runtime.Goexit()
+	case 2, 3:
+		return errOther
+	case 4, 5:
+		return ration.Throttled(errOther, time.Duration(r.IntN(2))*ms)
+	}
+	return nil
+}
