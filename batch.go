@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 )
@@ -44,7 +43,7 @@ type batcher[K comparable, V any] struct {
 	opts  BatchOptions[K]
 	queue *PriorityQueue[map[K]V]
 
-	mu      sync.Mutex // taken before the scheduler's lock, never after
+	mu      busyMutex // taken before the scheduler's lock, never after
 	filling table[string, *batch[K, V]]
 }
 

@@ -50,12 +50,6 @@ func (s *scheduler) lingerAtGate(slots int) bool {
 	return false
 }
 
-// spin passes time without touching memory or the Go scheduler.
-func spin(n int) {
-	for range n {
-	}
-}
-
 // A convoyMeter notices when slots are held for less time than it takes to hand one over. A line then keeps
 // itself going, as each goroutine rejoins it at once. It drains if those who release yield the processor.
 type convoyMeter struct {

@@ -19,6 +19,7 @@ type keyState struct {
 	main    lane    // every waiter that takes slots, in order
 	express []*lane // those that may pass them, by what they need
 
+	spare   bool // it is in scheduler.spareKeys
 	alarm   node[*keyState]
 	alarmIn *heap[*keyState]
 }
@@ -42,9 +43,9 @@ func (k *keyState) inFlight() int { return max(k.running-k.refusedSlots, 0) }
 
 func fits(slots, held, limit int) bool { return slots == 0 || slots <= limit-held }
 
-// mattersUntil is when an idle key becomes the same as a new one.
-func (k *keyState) mattersUntil(defaults *settings) instant {
-	if k.paused || k.limit != defaults.keyLimit || !k.rates.sameLimits(defaults.keyRates) {
+// neededUntil is when a key becomes the same as a new one.
+func (s *scheduler) neededUntil(k *keyState) instant {
+	if k == &s.keyless || k.permits+k.waiting > 0 || k.paused || k.limit != s.keyLimit || !k.rates.sameLimits(s.keyRates) {
 		return never
 	}
 	return max(k.rates.emptyAt(), k.budget.expiry(), k.resumeAt, k.learner.expiry())
@@ -86,10 +87,6 @@ func (s *scheduler) keyFor(v view) *keyState {
 	if !v.keyed {
 		return &s.keyless
 	}
-	if k := s.lastIdle; k != nil && k.name == v.key {
-		s.lastIdle = nil
-		return k
-	}
 	k := s.keys.entries[v.key]
 	if k == nil {
 		k = &keyState{bounds: bounds{rates: slices.Clone(s.keyRates)}}
@@ -102,17 +99,23 @@ func (s *scheduler) keyFor(v view) *keyState {
 // rest forgets a key without waiters, now or when it has stopped mattering. There is no timer for that: the
 // next use of the limiter sweeps.
 func (s *scheduler) rest(k *keyState) {
-	until := never
-	if k.permits == 0 && k != &s.keyless {
-		until = k.mattersUntil(&s.settings)
-	}
-	if !s.reached(until) {
+	if until := s.neededUntil(k); !s.reached(until) {
 		k.setAlarm(&s.lingering, until)
 		return
 	}
 	k.setAlarm(nil, never)
-	if s.lastIdle != nil && s.lastIdle != k {
-		s.keys.delete(s.lastIdle.name)
+	k.forgetThePast()
+	if k.spare {
+		return
 	}
-	s.lastIdle = k
+	k.spare = true
+	if s.spareKeys.push(k); s.spareKeys.size > mostSpareKeys {
+		oldest := s.spareKeys.pop()
+		if oldest.spare = false; oldest.alarmIn == nil && s.neededUntil(oldest) == 0 {
+			s.keys.delete(oldest.name)
+		}
+	}
 }
+
+// mostSpareKeys is how many forgotten keys keep their memory, so that keys used in turn are not made anew each time.
+const mostSpareKeys = 64

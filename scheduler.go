@@ -25,13 +25,13 @@ type scheduler struct {
 	arrivals atomic.Uint64
 	lends    atomic.Bool // a task's context has carried a slot, so contexts are worth searching
 
-	mu sync.Mutex
+	mu busyMutex
 	bounds
 	decided waiterList
 
 	keyless   keyState
 	keys      table[string, *keyState]
-	lastIdle  *keyState       // could be forgotten, and is kept so that a key used again and again is not remade
+	spareKeys ring[*keyState]
 	asleep    heap[*keyState] // keys whose waiters wait for a time
 	lingering heap[*keyState] // idle keys, by when they can be forgotten
 
@@ -68,9 +68,7 @@ func newScheduler(limit int, opts []LimiterOption) *scheduler {
 }
 
 func (s *scheduler) lock() {
-	if !s.mu.TryLock() {
-		s.lockContended()
-	}
+	s.mu.Lock()
 	s.clock.fresh = false
 	if s.gate.Load() != 0 {
 		running := s.limit - int(s.gate.Swap(0)-1)
@@ -78,17 +76,6 @@ func (s *scheduler) lock() {
 		s.running = running
 	}
 	s.ringAlarms(&s.lingering)
-}
-
-// lockContended backs off for some microseconds before it parks. That leaves the scheduler's state in one core's
-// cache for many turns, which is quicker for all than passing it to and fro.
-func (s *scheduler) lockContended() {
-	for spins := 1 << 10; spins <= 1<<14; spins *= 2 {
-		if spin(spins); s.mu.TryLock() {
-			return
-		}
-	}
-	s.mu.Lock()
 }
 
 func (s *scheduler) unlock() {

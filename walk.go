@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 )
 
 // Walk visits roots and, to any depth, the children that visit returns, at most limit at a time. It goes depth
@@ -30,7 +29,7 @@ func Walk[T any](ctx context.Context, roots []T, limit int, visit func(context.C
 type treeSource[T any] struct {
 	crew
 	visit func(context.Context, T) ([]T, error)
-	mu    sync.Mutex
+	mu    busyMutex
 	stack []T // the next node is last
 }
 
