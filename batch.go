@@ -34,6 +34,7 @@ func Batch[K comparable, V any](fn func(context.Context, []K) (map[K]V, error), 
 		opts.Limiter = NewLimiter(Unlimited, func(s *scheduler) { s.deaf = true })
 	}
 	b := &batcher[K, V]{fn: fn, opts: opts, queue: NewPriorityQueue[map[K]V](opts.Limiter)}
+	b.queue.state.detached = true
 	return b.lookup
 }
 
@@ -197,7 +198,7 @@ func (b *batcher[K, V]) leave(left *batch[K, V], key K, priority int) {
 func (b *batch[K, V]) setPriority(priority int) {
 	if priority != b.priority {
 		b.priority = priority
-		b.future.SetPriority(priority)
+		b.future.reprioritise(priority, true)
 	}
 }
 

@@ -228,3 +228,36 @@ func TestPushbackPassesThroughABatchWithoutALimiter(t *testing.T) {
 		assert.False(t, open)
 	})
 }
+
+func TestAWeightlessBatchPassesOnItsCallersSlot(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(1)
+		lookup := ration.Batch(func(ctx context.Context, _ []int) (map[int]int, error) {
+			return ration.Do(ctx, l, func(context.Context) (map[int]int, error) { return map[int]int{1: 1}, nil })
+		}, ration.BatchOptions[int]{Limiter: l.Weight(0)})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		_, err := ration.Do(ctx, l, func(ctx context.Context) (int, error) { return lookup(ctx, 1) })
+		assert.NoError(t, err)
+	})
+}
+
+func TestABatchRetriesAtThePriorityOfThoseWhoStayed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var priorities journal[int]
+		l := ration.NewLimiter(1, ration.Observe(func(e ration.Event) {
+			if e.Kind == ration.Started {
+				priorities.add(e.Priority)
+			}
+		}))
+		lookup := ration.Batch(func(context.Context, []int) (map[int]int, error) {
+			time.Sleep(time.Second)
+			return nil, errBoom
+		}, ration.BatchOptions[int]{Limiter: l, Retry: &ration.RetryPolicy{Attempts: 2}})
+		urgent, cancel := context.WithTimeout(ration.WithPriority(t.Context(), 9), 500*ms)
+		defer cancel()
+		go lookup(urgent, 1)
+		_, _ = lookup(t.Context(), 2)
+		assert.Equal(t, []int{9, 0}, priorities.all())
+	})
+}

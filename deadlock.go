@@ -136,16 +136,14 @@ func (a *audit) stall(h *hold, cause *vertex) {
 	task.causes, cause.stalls = append(task.causes, cause), append(cause.stalls, task)
 }
 
-func (a *audit) waitingFor(h *hold) (outer []*hold) {
-	if h.task != nil {
-		outer = h.task.lenders(a.s)
-	} else if h.lender == nil {
-		outer = a.s.appendLender(nil, h.Context)
+func (a *audit) waitingFor(h *hold) []*hold {
+	switch {
+	case h.task != nil:
+		return h.task.lenders(a.s)
+	case h.lender != nil:
+		return []*hold{h.lender}
 	}
-	if h.lender != nil {
-		outer = append(outer, h.lender)
-	}
-	return outer
+	return a.s.appendLender(nil, h.Context)
 }
 
 func (a *audit) countSlots(task *vertex, sign int) {

@@ -114,3 +114,29 @@ func TestANestedCallLeftTooHeavyIsRefused(t *testing.T) {
 		c.Wait()
 	})
 }
+
+func TestNoDeadlockThroughAParentThatStoppedWaiting(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(10, ration.KeyLimit(1))
+		q := ration.NewPriorityQueue[int](l)
+		nested := func(key string) ration.Func[int] {
+			return func(ctx context.Context) (int, error) {
+				time.Sleep(100 * ms)
+				return ration.Do(ctx, l.Key(key), func(context.Context) (int, error) { return 0, nil })
+			}
+		}
+		other, _ := q.Submit(t.Context(), ration.Task[int]{Key: "b", Run: nested("a")})
+		l.Key("c").Pause() // so that the child starts during Wait, and borrows
+		child, _ := q.Submit(t.Context(), ration.Task[int]{Key: "c", Run: nested("b")})
+		time.AfterFunc(ms, l.Key("c").Resume)
+		_, _ = ration.Do(t.Context(), l.Key("a"), func(ctx context.Context) (int, error) {
+			ctx, cancel := context.WithTimeout(ctx, 10*ms)
+			defer cancel()
+			_, _ = child.Wait(ctx)
+			time.Sleep(time.Second) // then "a" is free, so other finishes, and then the child
+			return 0, nil
+		})
+		assert.NoError(t, errOf(other.Wait(t.Context())))
+		assert.NoError(t, errOf(child.Wait(t.Context())))
+	})
+}

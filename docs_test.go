@@ -41,7 +41,7 @@ func TestCodeInTheDocsComesFromAnExample(t *testing.T) {
 
 func TestLinksInTheDocsLeadSomewhere(t *testing.T) {
 	for path, page := range readFiles(t, "*.md", "docs/*.md") {
-		for _, link := range regexp.MustCompile(`\]\(([\w./-]+)(#[\w-]+)?\)`).FindAllStringSubmatch(page, -1) {
+		for _, link := range regexp.MustCompile(`(?m)(?:^|\s)\[[^]]+\]\(([\w./-]+)(#[\w-]+)?\)`).FindAllStringSubmatch(page, -1) {
 			assert.NoError(t, errOf(os.Stat(filepath.Join(filepath.Dir(path), link[1]))), path)
 		}
 	}

@@ -83,11 +83,14 @@ func (f *Future[T]) Cancel() bool {
 
 // SetPriority changes the task's priority if it is waiting, and reports whether it was. Among tasks of the new
 // priority it stands by its original arrival.
-func (f *Future[T]) SetPriority(p int) bool {
+func (f *Future[T]) SetPriority(p int) bool { return f.reprioritise(p, false) }
+
+// reprioritise may also change a running task's priority, for its next attempt.
+func (f *Future[T]) reprioritise(p int, evenIfRunning bool) bool {
 	s := f.queue.s
 	s.lock()
 	defer s.unlock()
-	if !f.watched() {
+	if !f.watched() && !evenIfRunning {
 		return false
 	}
 	s.reprioritise(&f.waiter, p)

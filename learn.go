@@ -36,8 +36,10 @@ type learner struct {
 
 	latency, refusalLatency time.Duration // averages
 	latencyIsGuess          bool
+	stall                   time.Duration // the longest that a full window waits for something to move; it doubles if that was too soon
+	idle                    time.Duration // since the last wave, with no call in flight or held back
 
-	born, lastStart, nextStart, lastRaise           instant
+	born, pauseEnd, lastStart, nextStart, lastRaise instant
 	lastEvent, lastSuccess, lastRefusal, lastNeeded instant
 }
 
@@ -71,14 +73,14 @@ type refusal struct {
 }
 
 func newLearner(now instant) *learner {
-	return &learner{born: now, lastSuccess: now, lastNeeded: now, latencyIsGuess: true, prober: prober{debt: -mostCredit}}
+	return &learner{born: now, lastSuccess: now, lastNeeded: now, latencyIsGuess: true, stall: time.Second, prober: prober{debt: -mostCredit}}
 }
 
 func (l *learner) expiry() instant {
 	if l == nil {
 		return 0
 	}
-	return l.lastNeeded.add(l.pause).add(memory)
+	return max(l.lastNeeded, l.pauseEnd).add(memory)
 }
 
 // verdictTime is how long a call must go unrefused to be taken as accepted.
@@ -96,13 +98,16 @@ func (l *learner) opensAt(slots, running int) instant {
 	case l == nil || l.outage.hopeless:
 		return 0
 	case l.rate > 0:
-		return max(l.nextStart, l.outage.nextTry)
+		return min(max(l.nextStart, l.outage.nextTry), l.expiry())
 	case l.window == 0 || running == 0 || fits(slots, running, l.window):
 		return 0
 	}
-	stall := max(4*l.latency, l.verdictTime(), 3*l.pause)
-	if l.exploring && l.starts == l.waveEnd {
+	stall := max(l.stall, l.verdictTime())
+	switch {
+	case l.exploring && l.starts == l.waveEnd:
 		stall = timerSlack // the first is there to time a refusal
+	case l.pause == 0:
+		stall = max(min(l.stall, 4*l.latency), l.verdictTime())
 	}
 	at := l.lastEvent.add(max(stall, l.lastRefusal.since(l.lastSuccess)/2))
 	if raises := math.Ceil(l.target - float64(l.window)); raises > 0 && running <= l.window {
@@ -116,6 +121,9 @@ func (l *learner) opensAt(slots, running int) instant {
 func (l *learner) started(now instant, slots, running int) stamp {
 	l.starts++
 	sinceLastStart, lastWasKept := now.since(l.lastStart), l.starts > l.waveEnd+1 && l.lastRefusal < l.lastStart
+	if running <= slots {
+		l.countIdle(now)
+	}
 	l.lastEvent, l.lastStart = now, now
 	st := stamp{by: l, at: now, index: l.starts, level: running}
 	st.record, st.nearRecord = l.evidence.rank(running, min(l.settled, float64(l.window)))
@@ -137,6 +145,15 @@ func (l *learner) started(now instant, slots, running int) stamp {
 		l.probe(now, sinceLastStart)
 	}
 	return st
+}
+
+// countIdle is for a call that starts with no other in flight. After a refusal, callers may only be backing off.
+func (l *learner) countIdle(now instant) {
+	since := max(l.lastEvent, l.nextStart, l.outage.nextTry, l.pauseEnd)
+	if l.lastRefusal >= l.lastSuccess {
+		since = since.add(2 * longestScoutGap)
+	}
+	l.idle += max(now.since(since), 0)
 }
 
 // passedWindow reports whether a call beyond the window is a one-off.
@@ -191,8 +208,12 @@ func (l *learner) probe(now instant, sinceLastStart time.Duration) {
 	l.rate *= l.prober.step(round, fastestGrowth/2)
 }
 
-func (l *learner) accepted(now instant, st stamp) {
-	l.lastEvent, l.lastSuccess, l.exploring, l.outage.hopeless = now, now, false, false
+// accepted reports whether the learner still applies. After a hopeless outage the service is as good as new.
+func (l *learner) accepted(now instant, st stamp) (applies bool) {
+	l.lastEvent, l.lastSuccess, l.exploring = now, now, false
+	if took := now.since(st.at); st.by == l && took < l.refusalLatency { // an answer is a verdict too
+		l.refusalLatency -= (l.refusalLatency - took) / 2
+	}
 	l.noise.accepted()
 	switch {
 	case st.by == l && l.latencyIsGuess:
@@ -207,120 +228,7 @@ func (l *learner) accepted(now instant, st stamp) {
 		// pause and one per latency: climb smoothly from between the two.
 		l.search(float64(l.window) / math.Sqrt(l.latency.Seconds()*min(l.pause, time.Second).Seconds()))
 	}
-}
-
-func (l *learner) refused(now instant, st stamp, r refusal) {
-	if st.by != l {
-		st = stamp{at: now}
-	}
-	l.evidence.refused(st)
-	explained := r.wait > 0 || l.outage.dark || st.nearRecord && st.level > 2
-	if l.noise.blamesTheCall(r.attempt, explained) {
-		return
-	}
-	l.lastEvent, l.lastRefusal, l.lastNeeded = now, now, now
-	if st.by == l {
-		l.refusals++
-		guessed := l.refusalLatency == 0
-		if l.refusalLatency = blend(l.refusalLatency, now.since(st.at)); guessed && l.searching() && l.pause == 0 {
-			l.rate, l.nextStart = max(l.rate, 1/l.verdictTime().Seconds()), now
-		}
-	}
-	here := reading{st.at, st.index, l.refusals}
-	switch {
-	case l.waves > 0 && st.index <= l.waveEnd:
-		l.addToWave(r)
-	case st.extra && r.wait == 0:
-	case l.rate > 0 && l.tally.noneAccepted(here) && (l.outage.dark || r.attempt == 1 || !l.noise.calm() || l.noise.strained()):
-		l.goDark(now, r)
-	default:
-		l.evidence.count(st, r.slots, l.noise.calm())
-		if count := l.noise.refused(); l.noise.overloaded() || r.wait > 0 {
-			l.beginWave(now, here, r, count)
-		}
-	}
-}
-
-// addToWave handles a call that was already in flight when the wave began. It only shows that there was less
-// room than it seemed.
-func (l *learner) addToWave(r refusal) {
-	if l.window > 0 {
-		l.setWindow(max(l.window-r.slots, l.floor))
-	} else {
-		l.evidence.peak -= r.slots
-	}
-	if l.waves == 1 {
-		l.tally.burst = max(l.tally.burst-float64(r.slots), 0)
-	} else {
-		l.prober.debt += refusalPrice
-	}
-}
-
-func (l *learner) goDark(now instant, r refusal) {
-	if l.outage.scouting {
-		l.prober.debt += refusalPrice
-	}
-	l.outage.refused(now, l.tally.lastWave().at, r.everServed)
-	l.evidence.score = min(l.evidence.score, 0)
-	l.tally.climb = nil
-}
-
-func (l *learner) beginWave(now instant, here reading, r refusal, refusals float64) {
-	l.noise.reset()
-	probing := max(l.rate, float64(l.window)) > l.settled
-	if l.waves == 0 {
-		// Nothing is known but how many calls were let in at once.
-		l.setWindow(r.others)
-		l.tally.burst, l.exploring = float64(r.others), r.wait == 0 && !r.everServed
-		if r.wait == 0 {
-			l.evidence.score = 1
-		}
-	} else {
-		l.prober.charge(now, refusals, r.wait, probing)
-		accepted, _ := here.since(l.tally.lastWave())
-		if l.evidence.weigh(l.window, accepted, r); l.evidence.score > 0 {
-			var window int
-			window, l.floor = l.evidence.window(r)
-			l.setWindow(window)
-		} else if !l.settleRate(now, here, r, probing) {
-			return
-		}
-		l.exploring = false
-	}
-	l.waves++
-	l.waveEnd, l.pause = l.starts, r.wait
-	l.tally.noteWave(here, r.wait)
-	l.outage.newWave(r.wait)
-	l.prober.restart(now, now.since(l.born), probing && l.rate > 0)
-}
-
-// settleRate reports false if there is nothing to estimate from, because an outage has begun.
-func (l *learner) settleRate(now instant, here reading, r refusal, probing bool) bool {
-	latency := max(l.latency, l.refusalLatency, time.Microsecond)
-	if l.window > 0 {
-		if l.search(float64(l.window) / latency.Seconds()); l.tally.noneAccepted(here) {
-			l.goDark(now, r)
-			return false
-		}
-	}
-	rate, precise := l.tally.estimate(here, l.rate, probing, 4*l.refusalLatency, r.wait)
-	if l.waves == 1 && l.pause == 0 {
-		rate = max(rate, l.tally.withFirstBurst(here, latency))
-	}
-	if wave := l.tally.lastWave(); l.outage.nextTry <= wave.at && l.pause == 0 {
-		// An average is also low when callers were idle, which says nothing about the service.
-		rate = max(rate, l.settled*(1-here.refusedShare(wave)))
-	}
-	if rate *= margin; probing {
-		rate = max(rate, 0.97*l.settled) // only the probe has failed
-	}
-	if !precise {
-		l.prober.notBefore = now.add(3 * r.wait)
-	}
-	l.rate = l.noise.vet(min(rate, l.rate*margin), l.settled, here.refusedShare(l.tally.waves[0]))
-	l.settled, l.evidence.peak = l.rate, r.others
-	l.nextStart = now.add(scale(time.Second, 1/l.rate))
-	return true
+	return !l.outage.hopeless
 }
 
 func blend(average, sample time.Duration) time.Duration {

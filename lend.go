@@ -1,6 +1,7 @@
 package ration
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"sync/atomic"
@@ -17,6 +18,7 @@ type hold struct {
 	weight int
 	task   queuedTask // nil for a blocking call
 	state  atomic.Int32
+	relays bool // it has no slot, and passes on that of a task that waits for it
 
 	// Guarded by the scheduler's lock, and used only once the hold is entangled.
 	refused          bool // its pushback has been heard
@@ -33,7 +35,7 @@ const (
 
 // Value answers to the scheduler as a key. A hold that has nothing to lend defers to the task around it.
 func (h *hold) Value(key any) any {
-	if key == any(h.s) && h.weight > 0 && h.state.Load() != ended {
+	if key == any(h.s) && (h.weight > 0 || h.relays) && h.state.Load() != ended {
 		return h
 	}
 	return h.Context.Value(key)
@@ -54,6 +56,9 @@ func (s *scheduler) holdIn(ctx context.Context) *hold {
 func (s *scheduler) lenderIn(ctx context.Context) *hold {
 	for {
 		h := s.holdIn(ctx)
+		if h != nil && h.relays {
+			return cmp.Or(h.task.lenders(s)...)
+		}
 		if h == nil || h.state.Load() == entangled || h.state.CompareAndSwap(alone, entangled) {
 			return h
 		}

@@ -90,9 +90,9 @@ func (p *Permit) reportStart() {
 func (s *scheduler) reportRefusal(w *waiter, err error) {
 	if s.observed() {
 		s.lock()
-		waited := s.now().since(w.extra.queuedAt)
+		e := Event{Kind: Refused, Key: w.key.name, Priority: w.extra.priority, Waited: s.now().since(w.extra.queuedAt), Err: err}
 		s.unlock()
-		s.emit(Event{Kind: Refused, Key: w.key.name, Priority: w.extra.priority, Waited: waited, Err: err})
+		s.emit(e)
 	}
 }
 

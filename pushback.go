@@ -72,8 +72,8 @@ func (s *scheduler) hearOutcome(p *Permit, pushback *throttledError, a *attempts
 		k.refusedSlots -= p.weight
 	default:
 		k.noteServed()
-		if k.learner != nil {
-			k.learner.accepted(s.now(), p.stamp())
+		if k.learner != nil && !k.learner.accepted(s.now(), p.stamp()) {
+			k.learner = nil
 		}
 	}
 }

@@ -24,6 +24,7 @@ type queueState struct {
 	idle       chan struct{} // made for Wait; closed when nothing is unfinished
 	awaiters   awaiters
 	audiences  table[*waiter, *audience]
+	detached   bool // its tasks' contexts owe nothing to those who wait for them
 	closed     bool
 	abandoned  error // Shutdown gave up, so running tasks get no retry
 }

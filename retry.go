@@ -101,6 +101,7 @@ type attempts struct {
 	last    error // the last attempt's failure
 	refused bool  // the next attempt could not start
 	paused  bool  // the last failure paused the limiter's key
+	inLine  bool  // it sits that pause out in line, so as to be at the front when it ends
 	scouted bool  // the last attempt found the service refusing everything
 }
 
@@ -121,7 +122,7 @@ func loop[T any](ctx context.Context, a *attempts, try func() (T, error), before
 				return value, a.giveUp(err)
 			}
 		}
-		_ = sleep(ctx, wait) // the next attempt reports an ended context
+		_ = sleep(ctx, a.commit(wait)) // the next attempt reports an ended context
 	}
 }
 
@@ -188,7 +189,7 @@ func (a *attempts) maxWait() time.Duration {
 	return a.policy.MaxWait
 }
 
-// judge returns how long to wait before queueing the next attempt, or else the call's final error.
+// judge returns the wait before the next attempt, or else the call's final error.
 func (a *attempts) judge(ctx context.Context, err error) (wait time.Duration, final error) {
 	p := a.policy
 	if p == nil {
@@ -221,22 +222,36 @@ func (a *attempts) judge(ctx context.Context, err error) (wait time.Duration, fi
 		backoff = defaultBackoff
 	}
 	wait = max(backoff(a.made, err), asked)
-	if deadline, ok := ctx.Deadline(); ok && wait >= time.Until(deadline) {
+	if deadline, ok := ctx.Deadline(); ok && max(wait, a.pauseLeft()) >= time.Until(deadline) {
 		return 0, a.giveUp(fmt.Errorf("the next would start too late: %w", context.DeadlineExceeded))
 	}
 	if a.limiter != nil && !a.limiter.spendRetry() {
 		return 0, a.giveUp(errors.New("the retry budget is spent"))
 	}
-	if p.OnRetry != nil {
-		p.OnRetry(a.made, err, wait)
+	a.inLine = a.paused && wait == asked
+	return wait, nil
+}
+
+// commit announces the retry that judge allowed, and returns how long to sleep before queueing it.
+func (a *attempts) commit(wait time.Duration) time.Duration {
+	if a.policy.OnRetry != nil {
+		a.policy.OnRetry(a.made, a.last, wait)
 	}
 	if a.place.retry = true; a.scouted {
 		a.place.seq = 0 // others take a turn at scouting, or it would use up this call's attempts
 	}
-	if a.paused && wait == asked {
-		return 0, nil // sit the pause out in line, so as to be at the front when it ends
+	if a.inLine {
+		return 0
 	}
-	return wait, nil
+	return wait
+}
+
+// pauseLeft may be longer than the call's own wait, if another call was told to wait.
+func (a *attempts) pauseLeft() time.Duration {
+	if a.limiter == nil {
+		return 0
+	}
+	return a.limiter.Stats().ResumesIn
 }
 
 // interrupted is the final error of a call whose next attempt could not start.

@@ -412,3 +412,16 @@ func TestAFirstAttemptCostsLittleMemory(t *testing.T) {
 	assert.Zero(t, testing.AllocsPerRun(100, func() { _, _ = ration.Retry(ctx, fn, everySecond) }))
 	assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { _, _ = wrapped(ctx, 1) }), 1.0)
 }
+
+func TestNoWaitForAPauseThatOutlastsTheDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(4)
+		ctx, cancel := context.WithTimeout(t.Context(), 30*time.Second)
+		defer cancel()
+		go do(t.Context(), l, func(context.Context) error { time.Sleep(ms); return ration.Throttled(errOther, time.Minute) })
+		start := time.Now()
+		_, err := ration.Wrap(func(context.Context, int) (int, error) { time.Sleep(2 * ms); return 0, errBoom }, l, &ration.RetryPolicy{})(ctx, 0)
+		require.ErrorIs(t, err, errBoom)
+		assert.Less(t, time.Since(start), time.Second)
+	})
+}

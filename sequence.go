@@ -146,7 +146,7 @@ func (r *sequenceRunner[In, Out]) runNext() {
 			r.opts.OnError(i, in, err)
 		}
 		return out, err
-	}, func() error { r.endTurn(); return nil })
+	}, nil)
 	if a.made == 0 && r.ctx.Err() != nil {
 		r.next-- // it was never reached
 	} else {
@@ -173,6 +173,7 @@ func (r *sequenceRunner[In, Out]) onRetry(attempt int, err error, wait time.Dura
 		r.hasBaton = false
 		r.passBaton(err)
 	}
+	r.endTurn()
 }
 
 func (r *sequenceRunner[In, Out]) conclude(out Out, err error) {

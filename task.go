@@ -81,8 +81,9 @@ func (f *Future[T]) proceed() (next *waiter) {
 		f.markFinished()
 		return s.unlockUndelivered().deliver(true, nil)
 	} else if err = t.end(err, a); err != nil {
-		wait, err = a.judge(f.ctx, err)
-		retry = err == nil
+		if wait, err = a.judge(f.ctx, err); err == nil {
+			retry, wait = true, a.commit(wait)
+		}
 	}
 	if returned = true; retry {
 		f.backOff(wait)
@@ -100,7 +101,7 @@ func (f *Future[T]) attempt(a *attempts, t *attempt) (err error) {
 		s.emit(t.permit.event(Started))
 	}
 	ctx := a.granted(f.ctx, t)
-	t.permit.hold.task = f
+	t.permit.hold.task, t.permit.hold.relays = f, f.weight == 0 && f.queue.detached
 	f.value, err = f.run(ctx)
 	return err
 }

@@ -21,8 +21,8 @@ type Transport struct {
 	Base    http.RoundTripper // nil: like http.DefaultTransport, with enough idle connections per host
 	Limiter *Limiter          // nil: its own, with no fixed limit, which still learns from pushback
 
-	// Retry's If can only rule out retries. It and OnRetry see a response as a [*StatusError]. Timeout covers
-	// reading the body too.
+	// Retry's If can only rule out retries. It and OnRetry see a response as a [*StatusError]. If and Backoff run
+	// while that response still holds its slot. Timeout covers reading the body too.
 	Retry RetryPolicy
 
 	// Key says which requests share a key's limits, pauses and lessons. It appears in events and logs, so it must

@@ -359,3 +359,21 @@ func TestALearnedLimitOnlyDelaysACallerThatKeepsResponsesOpen(t *testing.T) {
 		})
 	}
 }
+
+func TestTransportOnRetryMayCallBackIn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var calls atomic.Int64
+		tr := &ration.Transport{Limiter: ration.NewLimiter(1), Base: base(func(*http.Request) (*http.Response, error) {
+			if calls.Add(1) == 1 {
+				return reply(500, text("oops")), nil
+			}
+			return reply(200, nil), nil
+		})}
+		tr.Retry.OnRetry = func(int, error, time.Duration) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+			defer cancel()
+			assert.NoError(t, errOf(getStatus(ctx, tr)))
+		}
+		require.NoError(t, errOf(getStatus(t.Context(), tr)))
+	})
+}
