@@ -12,6 +12,7 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+	"weak"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -573,4 +574,24 @@ func TestFreeSlotsCostLittleMemory(t *testing.T) {
 	l, ctx, fn := ration.NewLimiter(4), t.Context(), asFunc(succeed)
 	assert.Zero(t, testing.AllocsPerRun(100, func() { p, _ := l.Acquire(ctx); p.Release() }))
 	assert.LessOrEqual(t, testing.AllocsPerRun(100, func() { _, _ = ration.Do(ctx, l, fn) }), 1.0)
+}
+
+// A pending timer would keep the limiter alive, and with it whatever its observer refers to.
+func TestAnIdleLimiterOwnsNoTimer(t *testing.T) {
+	eachRetrier(t, "Retry", func(t *testing.T, r retrier, _ *ration.Limiter) {
+		abandon := func(policy ration.RetryPolicy) weak.Pointer[gauge] {
+			witness := new(gauge)
+			l := ration.NewLimiter(1, ration.Rate(1, time.Hour), ration.Observe(func(ration.Event) { witness.add(1) }))
+			ctx, cancel := context.WithCancel(t.Context())
+			time.AfterFunc(time.Minute, cancel)
+			assert.ErrorIs(t, r.call(ctx, l, policy, alwaysFail), context.Canceled)
+			return weak.Make(witness)
+		}
+		for _, backoff := range []time.Duration{time.Second, time.Hour} { // cancelled in line, and in back-off
+			witness := abandon(ration.RetryPolicy{Backoff: ration.Fixed(backoff)})
+			time.Sleep(ms)
+			liveHeap()
+			assert.Nil(t, witness.Value())
+		}
+	})
 }
