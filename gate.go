@@ -1,6 +1,9 @@
 package ration
 
-import "time"
+import (
+	"sync/atomic"
+	"time"
+)
 
 // openGate lets calls without a key bypass the lock, if counting slots is all that they need. It comes last
 // before unlocking.
@@ -38,13 +41,17 @@ func (s *scheduler) leaveGate(slots int) bool {
 	}
 }
 
-// lingerAtGate tries again for about a microsecond, as long as nobody waits. The first call to queue shuts the
-// gate for everybody, which is dear if slots are held only for moments.
+// lingerAtGate tries again for about a microsecond while nobody waits, because the first call to queue shuts the
+// gate for everybody. It gives a convoy some tens of microseconds to drain, which joining it would prevent.
 func (s *scheduler) lingerAtGate(slots int) bool {
-	for spins := 64; spins <= 2048 && s.gate.Load() != 0; spins *= 2 {
-		spin(spins)
-		if s.enterGate(slots) {
+	const brief, long = 1 << 11, 1 << 16
+	for spins := 64; spins <= brief && s.gate.Load() != 0 || s.convoy.formed.Load(); spins *= 2 {
+		if spin(spins); s.enterGate(slots) {
 			return true
+		}
+		if spins == long {
+			s.convoy.formed.Store(false)
+			break
 		}
 	}
 	return false
@@ -55,7 +62,7 @@ func (s *scheduler) lingerAtGate(slots int) bool {
 type convoyMeter struct {
 	handovers uint8
 	since     instant
-	formed    bool
+	formed    atomic.Bool
 }
 
 // inConvoy counts one handover.
@@ -63,8 +70,8 @@ func (s *scheduler) inConvoy() bool {
 	const sample, briefHold = 32, 4 * time.Microsecond
 	m := &s.convoy
 	if m.handovers++; m.handovers%sample == 0 {
-		m.formed = s.now().since(m.since)/sample < briefHold/time.Duration(max(s.running, 1))
+		m.formed.Store(s.now().since(m.since)/sample < briefHold/time.Duration(max(s.running, 1)))
 		m.since = s.now()
 	}
-	return m.formed
+	return m.formed.Load()
 }

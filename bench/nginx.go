@@ -138,7 +138,7 @@ var nginxPeers = []clientMaker{
 	func(base http.RoundTripper) http.RoundTripper { return retryable(base, func(*retryablehttp.Client) {}) },
 	func(base http.RoundTripper) http.RoundTripper {
 		return retryable(base, func(c *retryablehttp.Client) {
-			c.RetryMax, c.RetryWaitMin, c.RetryWaitMax = 20, 50*time.Millisecond, time.Second
+			c.RetryMax, c.RetryWaitMin, c.RetryWaitMax, c.Backoff = 20, 20*time.Millisecond, 200*time.Millisecond, retryablehttp.LinearJitterBackoff
 		})
 	},
 	func(base http.RoundTripper) http.RoundTripper {
