@@ -7,12 +7,16 @@ func (l *learner) refused(now instant, st stamp, r refusal) {
 	if st.by != l {
 		st = stamp{at: now}
 	}
-	refusedAgain := r.attempt > 2 || r.attempt == 2 && st.at <= l.pauseEnd.add(timerSlack) // with all the room there is
+	// A call that has had its pause, and alone is refused again while others get through, is no news.
+	refusedAgain := now >= l.pauseEnd && (r.attempt > 2 || r.attempt == 2 && st.at <= l.pauseEnd.add(timerSlack))
 	l.pauseEnd = max(l.pauseEnd, now.add(r.wait))
-	l.evidence.refused(st)
 	if r.wait > 0 && refusedAgain && l.waves > 0 && !l.noise.strained() && l.lastSuccess > l.tally.lastWave().at {
-		return // it had its pause, and other calls get through
+		return
 	}
+	if above := float64(st.level) - l.tally.burst; r.wait > 0 && l.waves == 1 && above > 0 && above <= 1+l.tally.burst/10 {
+		st.record, st.nearRecord = true, true // the same ceiling as in the first wave
+	}
+	l.evidence.refused(st)
 	explained := r.wait > 0 || l.outage.dark || st.nearRecord && st.level > 2
 	if l.noise.blamesTheCall(r.attempt, explained) {
 		return

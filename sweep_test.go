@@ -3,8 +3,10 @@ package ration_test
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -187,6 +189,7 @@ func (s scenario) run(t *testing.T) (o outcome) {
 	}
 	o.slowdown, o.lost = time.Since(api.began).Seconds()/ideal, lost.started()
 	o.refused = float64(api.refused-api.firstWave) / float64(calls)
+	t.Logf("%s: %.2fx, %.1f%% refused, %d lost", s, o.slowdown, 100*o.refused, o.lost)
 	return o
 }
 
@@ -206,6 +209,7 @@ func sweep() (all []scenario) {
 	}
 	return append(all,
 		scenario{kind: bucket, limit: 100, latency: 20 * ms},
+		scenario{kind: bucket, limit: 5, latency: time.Second, retryAfter: true},
 		scenario{kind: bucket, limit: 100, latency: 20 * ms, retryAfter: true},
 		scenario{kind: window, limit: 100, latency: 100 * ms, period: time.Minute},
 		scenario{kind: window, limit: 100, latency: 100 * ms, period: time.Minute, retryAfter: true})
@@ -236,11 +240,36 @@ func TestSweep(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				o := s.run(t)
 				bound := s.bounds()
-				t.Logf("%s: %.2fx, %.1f%% refused, %d lost", s, o.slowdown, 100*o.refused, o.lost)
 				assert.LessOrEqual(t, o.slowdown, bound.slowdown)
 				assert.LessOrEqual(t, o.refused, bound.refused)
 				assert.LessOrEqual(t, o.lost, bound.lost)
 			})
 		})
 	}
+}
+
+var wide = flag.Bool("wide", false, "run TestWideSweep")
+
+// TestWideSweep uses limits and latencies that the learner's constants were not chosen on.
+func TestWideSweep(t *testing.T) {
+	if !*wide {
+		t.Skip("needs -wide")
+	}
+	var slowdowns []float64
+	for _, kind := range []limitKind{slots, bucket, window} {
+		for _, limit := range []float64{5, 33, 300} {
+			for _, latency := range []time.Duration{12 * ms, 250 * ms, time.Second} {
+				for _, s := range []scenario{{}, {jitter: true, slowRefusals: true}, {change: 0.2}, {change: 5}, {clients: 4, jitter: true}, {retryAfter: true}} {
+					s.kind, s.limit, s.latency = kind, limit, latency
+					bubble(t, s.String(), func(t *testing.T) {
+						o := s.run(t)
+						slowdowns = append(slowdowns, o.slowdown)
+						assert.True(t, o.lost == 0 || s.clients > 0, "a lone client loses nothing")
+					})
+				}
+			}
+		}
+	}
+	slices.Sort(slowdowns)
+	assert.Less(t, slowdowns[len(slowdowns)/2], 1.25)
 }
