@@ -33,6 +33,8 @@ func (l *Limiter) TryAcquire() (Permit, bool) {
 //
 // Calls on the same limiter that are made with the context given to fn run in fn's slot, one at a time, or in
 // any other that is free. If nested calls wait for each other's slots, one of them gets [ErrDeadlock].
+//
+// fn's error is returned as it is, except that a [Throttled] one, which l acts on, is wrapped.
 func Do[T any](ctx context.Context, l *Limiter, fn Func[T]) (value T, err error) {
 	if fn == nil {
 		return value, invalid("fn is nil")

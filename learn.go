@@ -59,7 +59,7 @@ type stamp struct {
 	index      int64
 	level      int  // slots in use, the call's own included
 	record     bool // no call had been accepted at that level
-	nearRecord bool
+	nearRecord bool // a record, or a probe close to one
 	extra      bool // it was let past a full window
 }
 
@@ -91,7 +91,7 @@ func (l *learner) verdictTime() time.Duration {
 	return max(2*l.refusalLatency, timerSlack)
 }
 
-// opensAt is the earliest start for a call. It is never never: slots may be held by responses that their caller
+// opensAt is the earliest start for a call. It is always finite: slots may be held by responses that their caller
 // will not close until this call is through, so a full window lets one more pass when nothing has moved for a while.
 func (l *learner) opensAt(slots, running int) instant {
 	switch {
