@@ -8,6 +8,8 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/stretchr/testify/assert"
 )
 
 const ms = time.Millisecond
@@ -97,4 +99,14 @@ func liveHeap() int64 {
 	runtime.GC() // the second empties sync.Pool
 	runtime.ReadMemStats(&stats)
 	return int64(stats.HeapAlloc)
+}
+
+// assertGoroutinesAtMost counts again with the world stopped if need be, because NumGoroutine can briefly include
+// goroutines that have exited.
+func assertGoroutinesAtMost(t *testing.T, most int) {
+	t.Helper()
+	if runtime.NumGoroutine() > most {
+		exact, _ := runtime.GoroutineProfile(make([]runtime.StackRecord, 2*most+100))
+		assert.LessOrEqual(t, exact, most)
+	}
 }

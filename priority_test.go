@@ -228,7 +228,7 @@ func TestABacklogNeedsNoGoroutinesAndLittleMemory(t *testing.T) {
 			task.Priority = i * 7919 % 5000
 			submitTask(t, t.Context(), q, task)
 		}
-		assert.LessOrEqual(t, runtime.NumGoroutine(), goroutines)
+		assertGoroutinesAtMost(t, goroutines)
 		assert.LessOrEqual(t, (liveHeap()-before)/tasks, int64(160))
 		require.NoError(t, q.Wait(t.Context()))
 		assert.Less(t, liveHeap()-before, int64(200_000))

@@ -178,14 +178,13 @@ func TestSequenceGoesOnAfterGoexit(t *testing.T) {
 
 func TestSequenceGoroutinesFollowTheRetries(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		failures, before, most := map[int]int{}, runtime.NumGoroutine(), 0
+		failures, before := map[int]int{}, runtime.NumGoroutine()
 		for i := range 2000 {
 			failures[i] = 1
 		}
 		require.NoError(t, errOf(ration.Sequence(flaky(new(journal[string]), failures), sequenceOptions{
 			ContinueParallel: true,
-			OnSuccess:        func(int, int, int) { most = max(most, runtime.NumGoroutine()-before) },
+			OnSuccess:        func(int, int, int) { assertGoroutinesAtMost(t, before+29) }, // 20 inputs back off at a time
 		})(t.Context(), upTo(2000))))
-		assert.Less(t, most, 30, "20 inputs back off at a time")
 	})
 }

@@ -41,7 +41,7 @@ func TestWalkBoundsGoroutinesAndFillsItsLimit(t *testing.T) {
 		var g gauge
 		require.NoError(t, ration.Walk(t.Context(), []int{0}, 4, func(_ context.Context, depth int) ([]int, error) {
 			g.during(time.Millisecond)
-			assert.LessOrEqual(t, runtime.NumGoroutine(), before+8) // a worker that is leaving may still be counted
+			assertGoroutinesAtMost(t, before+8) // a worker that is leaving may still be counted
 			if depth == 9 {
 				return nil, nil
 			}
