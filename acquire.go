@@ -12,6 +12,7 @@ func (l *Limiter) acquire(ctx context.Context, pl *place) (Permit, error) {
 		return Permit{}, invalid("limiter is nil")
 	}
 	s, weight := l.scheduler(), l.view.weight()
+	// holdIn looks at lends too, but does not inline, and this path is two atomic operations long.
 	if !l.view.keyed && ctx.Err() == nil && (!s.lends.Load() || s.holdIn(ctx) == nil) && (s.enterGate(weight) || s.lingerAtGate(weight)) {
 		return Permit{s: s, key: &s.keyless, weight: weight}, nil
 	}

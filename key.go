@@ -58,13 +58,12 @@ func (k *keyState) forgetThePast() {
 
 // setAlarm files k under a time in one of the scheduler's two alarm heaps, or in neither if that time is never.
 func (k *keyState) setAlarm(in *heap[*keyState], at instant) {
-	if k.alarmIn != nil && (k.alarmIn != in || at == never) {
-		k.alarmIn.remove(&k.alarm)
-		k.alarmIn = nil
+	if at == never {
+		in = nil
 	}
-	if at != never {
-		k.alarm.rank, k.alarmIn = -int64(at), in
-		in.put(&k.alarm)
+	if k.alarmIn != nil || in != nil {
+		k.alarm.rank = -int64(at)
+		k.alarmIn = k.alarm.move(k.alarmIn, in)
 	}
 }
 
@@ -77,7 +76,7 @@ func nextAlarm(h *heap[*keyState]) instant {
 
 // ringAlarms looks again at every key whose time has come.
 func (s *scheduler) ringAlarms(h *heap[*keyState]) {
-	for !h.empty() && -instant(h.top().rank) <= s.now() {
+	for !h.empty() && nextAlarm(h) <= s.now() {
 		s.refresh(h.top().item)
 	}
 }

@@ -95,11 +95,8 @@ func (s *scheduler) refreshLane(l *lane) (wakeAt instant) {
 }
 
 func (l *lane) fileIn(h *heap[*lane]) {
-	if l.in != nil && l.in != h {
-		l.in.remove(&l.node)
-	}
-	if l.in = h; h != nil {
-		h.put(&l.node)
+	if l.in != nil || h != nil { // most lanes are empty and stay so
+		l.in = l.move(l.in, h)
 	}
 }
 

@@ -101,9 +101,9 @@ func (s *scheduler) reportDeadContext(v view, priority int, err error) error {
 	return err
 }
 
-// unlockAndReportQueued holds back any decision on w until the observers have heard that it waits.
+// unlockAndReportQueued tells the observers if w is in line, and holds back any decision on it until they have heard.
 func (s *scheduler) unlockAndReportQueued(w *waiter) {
-	if !s.observed() {
+	if !s.observed() || !w.inHeap() {
 		s.unlock()
 		return
 	}

@@ -75,6 +75,17 @@ func (h *heap[T]) remove(n *node[T]) {
 	}
 }
 
+// move takes n out of from and puts it in its place in to, which it returns. Either may be nil, or both the same.
+func (n *node[T]) move(from, to *heap[T]) *heap[T] {
+	if from != nil && from != to {
+		from.remove(n)
+	}
+	if to != nil {
+		to.put(n)
+	}
+	return to
+}
+
 // fill sinks the hole at i to a leaf and lets n rise from there. The node usually belongs near the bottom, so
 // this takes half the comparisons of sifting it down.
 func (h *heap[T]) fill(i int, n *node[T]) {

@@ -98,7 +98,10 @@ func (q *PriorityQueue[T]) Submit(ctx context.Context, t Task[T]) (*Future[T], e
 		s.reportRefusal(&f.waiter, err)
 		return nil, err
 	}
-	q.state.watchAndUnlock(&f.waiter)
+	if f.inHeap() {
+		q.state.watches.add(s, &f.waiter)
+	}
+	s.unlockAndReportQueued(&f.waiter)
 	return f, nil
 }
 
@@ -156,15 +159,6 @@ func (q *PriorityQueue[T]) Shutdown(ctx context.Context) error {
 		q.state.refuseAll(q.state.abandoned)
 	}
 	return err
-}
-
-func (q *queueState) watchAndUnlock(w *waiter) {
-	if !w.inHeap() {
-		q.s.unlock()
-		return
-	}
-	q.watches.add(q.s, w)
-	q.s.unlockAndReportQueued(w)
 }
 
 func (q *queueState) refuseAll(err error) int {

@@ -102,7 +102,7 @@ type attempts struct {
 	refused bool  // the next attempt could not start
 	paused  bool  // the last failure paused the limiter's key
 	inLine  bool  // it sits that pause out in line, so as to be at the front when it ends
-	scouted bool  // the last attempt found the service refusing everything
+	scouted bool  // the last attempt served to test the service, so the retry goes to the back
 }
 
 // loop calls try, which makes one attempt, until the call is decided. beforeWait, if given, has the last

@@ -137,12 +137,12 @@ func (s *scheduler) arrive(w *waiter, v view, priority int, retry bool) {
 // admit decides w or leaves it in line. If w is too heavy, or more than room calls would be waiting, admit only
 // returns the error. A call that can borrow is part of a task that was let in already, so it always has room.
 func (s *scheduler) admit(w *waiter, room int) error {
+	if err := s.checkFit(w.key, w.weight); err != nil {
+		s.refresh(w.key)
+		return err
+	}
 	lenders := w.item.lenders(s)
 	lender := bestLender(w, lenders)
-	if s.tooHeavy(w.key, w.weight) {
-		s.refresh(w.key)
-		return s.checkFit(w.key, w.weight)
-	}
 	if s.waiting == 0 && s.canStart(w.key, lender.shortfall(w.key, w.weight)) {
 		s.grant(w, lender)
 		return nil

@@ -146,11 +146,7 @@ func (f *Future[T]) rejoin(made int) {
 	if err != nil {
 		s.refuse(w, err)
 	}
-	if w.inHeap() {
-		s.unlockAndReportQueued(w)
-	} else {
-		s.unlock()
-	}
+	s.unlockAndReportQueued(w)
 }
 
 // repanic lets a panic go on before anybody is told that its task has ended. Only Goexit gets past it.
