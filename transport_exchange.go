@@ -19,6 +19,7 @@ type exchange struct {
 	base      http.RoundTripper
 	req       *http.Request
 	body      io.ReadCloser  // for the next attempt, until Base takes it over
+	upload    *upload        // the last attempt's body, if it may be replayed
 	resp      *http.Response // the last attempt's, until it is discarded or returned
 	unretried error          // a failure of Base that is no reason to retry
 }
@@ -43,7 +44,11 @@ func (x *exchange) try() (_ struct{}, err error) {
 			body.end(err)
 		}
 	}()
-	if x.made > 1 || !x.private || body.attempt.cancel != nil {
+	if x.body != nil && x.body != http.NoBody && req.GetBody != nil {
+		x.upload = &upload{body: x.body}
+		x.body = x.upload
+	}
+	if x.made > 1 || x.upload != nil || !x.private || body.attempt.cancel != nil {
 		req = req.WithContext(ctx)
 		req.Body = x.body
 	}
@@ -98,6 +103,11 @@ func (x *exchange) judgeResponse(resp *http.Response, body *heldBody) (err error
 
 // prepareRetry lets go of the last response only when it has a body to send again.
 func (x *exchange) prepareRetry() error {
+	if x.upload != nil {
+		if err := x.upload.stop(x.req.Context()); err != nil {
+			return err
+		}
+	}
 	if x.req.Body == nil || x.req.Body == http.NoBody {
 		x.body = x.req.Body
 	} else if body, err := x.req.GetBody(); err == nil {
