@@ -45,29 +45,24 @@ func (t *Transport) init() {
 	if t.base, t.limiter = t.Base, t.Limiter; t.limiter == nil {
 		t.limiter = NewLimiter(Unlimited)
 	}
-	if t.base != nil {
-		return
-	}
-	t.base = http.DefaultTransport
-	if standard, ok := t.base.(*http.Transport); ok {
-		roomy := standard.Clone()
-		roomy.MaxIdleConns, roomy.MaxIdleConnsPerHost = 1024, 1024
-		t.base = roomy
+	if t.base == nil {
+		t.base = defaultBase()
 	}
 }
 
 // CloseIdleConnections calls Base's method of that name, if it has one.
 func (t *Transport) CloseIdleConnections() {
 	t.once.Do(t.init)
-	if closer, ok := t.base.(interface{ CloseIdleConnections() }); ok {
-		closer.CloseIdleConnections()
-	}
+	closeIdleConnections(t.base)
 }
 
 // RoundTrip implements [http.RoundTripper]. If the request's context ends while it waits or backs off, the error
 // matches the context's and the last failure, if there was one.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.once.Do(t.init)
+	if d, ok := t.base.(*replacedDefault); ok && d.cameBack(req) {
+		return d.RoundTrip(req)
+	}
 	x := exchange{base: t.base, req: req, body: req.Body}
 	defer x.cleanUp()
 	if err := cmp.Or(t.Retry.check(), checkNotNil("the request's URL", req.URL == nil)); err != nil {
