@@ -5,6 +5,8 @@ import (
 	"context"
 	"slices"
 	"sync/atomic"
+
+	"github.com/ration/ration/internal/sched"
 )
 
 // All runs fns in order, at most limit at a time, and returns each result at its function's index.
@@ -68,13 +70,13 @@ func mapSlice[In, Out any](ctx context.Context, in []In, limit int, fn func(cont
 	}
 	s := &sliceSource[In, Out]{in: in, fn: fn, out: make([]Out, len(in)), errs: errs}
 	s.init(ctx, limit, s)
-	s.hire()
+	s.spawn()
 	s.wait()
 
 	if errs == nil {
 		return s.out, s.outcome(s.pending())
 	}
-	skipped := contextError(ctx)
+	skipped := sched.ContextError(ctx)
 	for i := s.next.Load(); i < int64(len(in)); i++ {
 		errs[i] = skipped
 	}
@@ -83,7 +85,7 @@ func mapSlice[In, Out any](ctx context.Context, in []In, limit int, fn func(cont
 
 // A sliceSource hands out indexes one at a time, so that a blocked worker strands nothing.
 type sliceSource[In, Out any] struct {
-	crew
+	pool
 	in   []In
 	fn   func(context.Context, In) (Out, error)
 	out  []Out
@@ -101,17 +103,13 @@ func (s *sliceSource[In, Out]) drain() {
 	s.guard(func() {
 		ctx, in, out, fn := s.ctx, s.in, s.out, s.fn
 		last := int64(len(in) - 1)
-		for claimed := 1; !s.halted(); claimed++ {
-			if claimed%256 == 8 && s.next.Load() > current+1 {
-				s.standBy()
-				continue
-			}
+		for !s.halted() {
 			i := s.next.Add(1) - 1
 			if i > last {
 				return
 			}
 			if i < last {
-				s.hire()
+				s.spawn()
 			}
 			current = i
 			var err error
@@ -127,18 +125,5 @@ func (s *sliceSource[In, Out]) record(i int64, err error) {
 		s.fail(err)
 	} else {
 		s.errs[i] = withCause(s.parent, err)
-	}
-}
-
-// standBy keeps this worker away while the others finish tasks faster than the counter can move between cores,
-// when one more worker would only slow them down. It returns within microseconds of their slowing or blocking.
-func (s *sliceSource[In, Out]) standBy() {
-	const spinsPerQuickTask, shortest, longest = 128, 1 << 11, 1 << 14
-	for spins := int64(shortest); ; spins = min(2*spins, longest) {
-		before := s.next.Load()
-		spin(int(spins))
-		if s.next.Load()-before < spins/spinsPerQuickTask {
-			return
-		}
 	}
 }

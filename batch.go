@@ -6,8 +6,11 @@ import (
 	"log/slog"
 	"maps"
 	"slices"
-	"sync/atomic"
+	"sync"
 	"time"
+
+	"github.com/ration/ration/internal/container"
+	"github.com/ration/ration/internal/sched"
 )
 
 // BatchOptions configures [Batch]. The zero value is ready.
@@ -26,46 +29,43 @@ type BatchOptions[K comparable] struct {
 // A batch leaves when it is full or has waited. While it then waits for a slot it keeps filling, at the highest
 // priority among its callers. A caller whose context ends leaves at once and fails nobody else. The context given
 // to fn carries no caller's values or deadline, and is cancelled when all have left.
+//
+// A batch may run in the slot of a task that is waiting for it. If that task's lookup then leaves, it returns as
+// soon as the task has a slot again.
 func Batch[K comparable, V any](fn func(context.Context, []K) (map[K]V, error), opts BatchOptions[K]) func(context.Context, K) (V, error) {
 	opts.MaxSize, opts.Wait = cmp.Or(opts.MaxSize, 100), cmp.Or(opts.Wait, 5*time.Millisecond)
 	must(cmp.Or(checkNotNil("fn", fn == nil), checkLimit("MaxSize", opts.MaxSize), checkDuration("Wait", opts.Wait), opts.Retry.check()))
 	opts.Retry = opts.Retry.clone()
-	if opts.Limiter == nil {
-		opts.Limiter = NewLimiter(Unlimited, func(s *scheduler) { s.deaf = true })
+	limiter := opts.Limiter
+	if limiter == nil {
+		limiter = NewLimiter(Unlimited)
 	}
-	b := &batcher[K, V]{fn: fn, opts: opts, queue: NewPriorityQueue[map[K]V](opts.Limiter)}
-	b.queue.state.detached = true
+	b := &batcher[K, V]{fn: fn, opts: opts, queue: &NewPriorityQueue[map[K]V](limiter).queue}
 	return b.lookup
 }
 
-// A batcher runs each batch as a queued task, which starts out backing off for Wait.
+// A batcher runs each batch as a queued task, which is parked until it is full or has waited.
 type batcher[K comparable, V any] struct {
 	fn    func(context.Context, []K) (map[K]V, error)
 	opts  BatchOptions[K]
-	queue *PriorityQueue[map[K]V]
+	queue *queue
 
-	mu      busyMutex // taken before the scheduler's lock, never after
-	filling table[string, *batch[K, V]]
+	mu      sync.Mutex // taken before the scheduler's lock, never after
+	filling container.Map[string, *batch[K, V]]
 }
 
 type batch[K comparable, V any] struct {
 	group  string
-	future *Future[map[K]V]
+	task   *task[map[K]V]
 	cancel context.CancelFunc
 
 	// Guarded by the batcher's lock.
-	wanted         []wantedKey[K]
-	index          map[K]int   // into wanted
-	priorities     map[int]int // callers at each priority
-	priority       int
-	lastDone, wake <-chan struct{}
-	wakers         []context.CancelFunc
+	wanted     []wantedKey[K]
+	index      map[K]int   // into wanted
+	priorities map[int]int // callers at each priority
+	priority   int
 
-	// Read once settled.
-	values   map[K]V
-	err      error
-	panicked *PanicError
-	settled  atomic.Bool
+	panicked *PanicError // read once the task has finished
 }
 
 type wantedKey[K comparable] struct {
@@ -75,43 +75,48 @@ type wantedKey[K comparable] struct {
 }
 
 func (b *batcher[K, V]) lookup(ctx context.Context, key K) (value V, err error) {
-	if err := contextError(ctx); err != nil {
+	if err := sched.ContextError(ctx); err != nil {
 		return value, err
 	}
-	group, priority := "", priorityOf(ctx)
+	if b.opts.Limiter != nil {
+		if err := b.queue.core.scheduler.CheckDeadline(ctx, b.queue.target); err != nil {
+			return value, err
+		}
+	}
+	group, priority := "", sched.Priority(ctx)
 	if b.opts.Group != nil {
 		group = b.opts.Group(key)
 	}
-	joined, wake, full := b.join(ctx, group, key, priority)
+	joined, full := b.join(ctx, group, key, priority)
+	defer joined.task.lend(ctx).End()
 	if full {
-		joined.future.rejoin(0)
+		joined.task.unpark(sched.Request{Target: b.queue.target, Attempt: 1})
 	}
-	if wake != nil && b.queue.state.s.holdIn(ctx) == nil {
-		<-wake
-	} else {
-		_, _ = joined.future.Wait(ctx) // lends the caller's slot, if it has one
+	if done := joined.task.whenFinished(); done != nil {
+		if err := receive(ctx, done); err != nil {
+			b.leave(joined, key, priority)
+			return value, err
+		}
 	}
-	if !joined.settled.Load() {
-		b.leave(joined, key, priority)
-		return value, contextError(ctx)
-	}
+
 	if joined.panicked != nil {
 		joined.panicked.raise()
 	}
-	if joined.err != nil {
-		return value, joined.err
+	values, err := joined.task.outcome()
+	if err != nil {
+		return value, err
 	}
-	value, found := joined.values[key]
+	value, found := values[key]
 	if !found {
-		return value, cmp.Or(contextError(ctx), ErrMissingKey)
+		return value, cmp.Or(sched.ContextError(ctx), ErrMissingKey)
 	}
 	return value, nil
 }
 
-func (b *batcher[K, V]) join(ctx context.Context, group string, key K, priority int) (joined *batch[K, V], wake <-chan struct{}, full bool) {
+func (b *batcher[K, V]) join(ctx context.Context, group string, key K, priority int) (joined *batch[K, V], full bool) {
 	b.mu.Lock()
 	defer b.mu.Unlock() // a key of interface type may panic when it is hashed
-	joined = b.filling.entries[group]
+	joined = b.filling.Get(group)
 	fresh := joined == nil
 	if fresh {
 		room := min(ceiling(b.opts.MaxSize), 100)
@@ -128,53 +133,39 @@ func (b *batcher[K, V]) join(ctx context.Context, group string, key K, priority 
 	if fresh {
 		b.schedule(joined)
 	}
-	joined.setPriority(max(joined.priority, priority))
-	if full = len(joined.wanted) == b.opts.MaxSize; full {
+	b.setPriority(joined, max(joined.priority, priority))
+	full = len(joined.wanted) == b.opts.MaxSize
+	if full {
 		b.seal(joined)
 	}
-	return joined, joined.wakeFor(ctx), full
-}
-
-// wakeFor returns a channel that is closed when the batch is settled or ctx ends, or nil. Only callers that arrive
-// in a row with one context get it, as from a fan-out: they share its cost, and then each saves a select.
-func (b *batch[K, V]) wakeFor(ctx context.Context) <-chan struct{} {
-	if done := ctx.Done(); done != b.lastDone {
-		b.lastDone, b.wake = done, nil
-	} else if b.wake == nil {
-		either, stop := context.WithCancel(ctx)
-		b.wake, b.wakers = either.Done(), append(b.wakers, stop)
-	}
-	return b.wake
+	return joined, full
 }
 
 func (b *batcher[K, V]) schedule(fresh *batch[K, V]) {
 	ctx, cancel := context.WithCancel(context.Background())
-	fresh.cancel = cancel
-	fresh.future = b.queue.submitAfter(ctx, b.opts.Wait, Task[map[K]V]{
-		Run:       func(ctx context.Context) (map[K]V, error) { return b.call(ctx, fresh) },
-		Priority:  fresh.priority,
-		Retry:     b.opts.Retry,
-		OnSuccess: func(values map[K]V) { b.settle(fresh, values, nil) },
-		OnError:   func(err error) { b.settle(fresh, nil, err) },
-	})
-	b.filling.set(fresh.group, fresh)
-}
-
-func (b *batcher[K, V]) settle(ended *batch[K, V], values map[K]V, err error) {
-	b.mu.Lock()
-	b.seal(ended) // it may have been refused before it ever ran
-	b.mu.Unlock()
-	ended.values, ended.err = values, err
-	ended.settled.Store(true)
-	ended.cancel()
-	for _, wake := range ended.wakers {
-		wake()
+	end := func() {
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.seal(fresh) // it may have been refused before it ever ran
+		cancel()
 	}
+	t := &newFuture(ctx, b.queue, &Task[map[K]V]{
+		Run:       func(ctx context.Context) (map[K]V, error) { return b.call(ctx, fresh) },
+		Retry:     b.opts.Retry,
+		OnSuccess: func(map[K]V) { end() },
+		OnError:   func(error) { end() },
+	}, b.queue.target).task
+	t.hooks().call.passesPushback = b.opts.Limiter == nil
+	fresh.task, fresh.cancel = t, cancel
+	b.queue.unfinished.Add(1)
+	t.unparkAfter(b.opts.Wait, func(r *sched.Request) { b.queue.tasks.Park(ctx, t, r, fresh.priority) })
+	b.filling.Set(fresh.group, fresh)
 }
 
+// seal lets no more keys join a batch.
 func (b *batcher[K, V]) seal(closing *batch[K, V]) {
-	if b.filling.entries[closing.group] == closing {
-		b.filling.delete(closing.group)
+	if b.filling.Get(closing.group) == closing {
+		b.filling.Delete(closing.group)
 	}
 }
 
@@ -184,21 +175,23 @@ func (b *batcher[K, V]) leave(left *batch[K, V], key K, priority int) {
 	if i, found := left.index[key]; found { // NaN is never found
 		left.wanted[i].callers--
 	}
-	if left.priorities[priority]--; left.priorities[priority] > 0 {
+	left.priorities[priority]--
+	if left.priorities[priority] > 0 {
 		return
 	}
-	if delete(left.priorities, priority); len(left.priorities) == 0 {
+	delete(left.priorities, priority)
+	if len(left.priorities) == 0 {
 		b.seal(left)
 		left.cancel()
 	} else if priority == left.priority {
-		left.setPriority(slices.Max(slices.Collect(maps.Keys(left.priorities))))
+		b.setPriority(left, slices.Max(slices.Collect(maps.Keys(left.priorities))))
 	}
 }
 
-func (b *batch[K, V]) setPriority(priority int) {
-	if priority != b.priority {
-		b.priority = priority
-		b.future.reprioritise(priority, true)
+func (b *batcher[K, V]) setPriority(of *batch[K, V], priority int) {
+	if priority != of.priority {
+		of.priority = priority
+		b.queue.tasks.SetPriority(of.task, priority, true)
 	}
 }
 

@@ -26,13 +26,13 @@ func Consume[In any](ctx context.Context, in <-chan In, limit int, fn func(conte
 		return nil
 	}
 	s.init(ctx, limit, s)
-	s.hire()
+	s.spawn()
 	s.wait()
 	return s.outcome(!s.closed.Load())
 }
 
 type channelSource[In any] struct {
-	crew
+	pool
 	in        <-chan In
 	fn        func(context.Context, In) error
 	listening atomic.Bool // a worker is blocked on in; one is enough
@@ -52,7 +52,7 @@ func (s *channelSource[In]) drain() {
 				break
 			}
 			if s.pending() {
-				s.hire()
+				s.spawn()
 			}
 			s.run(value)
 		}

@@ -20,10 +20,10 @@ func Each[In any](ctx context.Context, in iter.Seq[In], limit int, fn func(conte
 	defer func() {
 		if !read { // in panicked or called Goexit, and that goes on once the tasks have ended
 			s.fail(context.Canceled)
-			s.workers.Wait()
+			s.join()
 		}
 	}()
-	s.read(in)
+	s.read(in, s.gate)
 	read = true
 	s.wait()
 	return s.outcome(s.skipped())
@@ -38,7 +38,7 @@ func (s *eachSource[In]) drain() {
 	defer s.wakeIfHalted()
 	s.guard(func() {
 		s.mu.Lock()
-		for s.backlog.size > 0 && !s.halted() {
+		for s.backlog.Len() > 0 && !s.halted() {
 			value := s.takeAndUnlock()
 			if err := s.fn(s.ctx, value); err != nil {
 				s.fail(err)

@@ -1,23 +1,26 @@
 package ration
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/ration/ration/internal/sched"
 )
 
 var (
 	// ErrInvalid is matched by every error about a bad argument. The message names the argument.
-	ErrInvalid = errors.New("ration: invalid argument")
-	// ErrQueueFull refuses a call that would have to wait when [MaxQueue] calls already do.
-	ErrQueueFull = errors.New("ration: queue is full")
+	ErrInvalid = sched.ErrInvalid
+	// ErrQueueFull refuses a call for which there is no room under [MaxQueue], or that has waited for [MaxQueueWait].
+	ErrQueueFull = sched.ErrQueueFull
 	// ErrClosed refuses a task after [PriorityQueue.Shutdown].
-	ErrClosed = errors.New("ration: queue is shut down")
+	ErrClosed = sched.ErrClosed
 	// ErrDeadlock refuses a nested call that waits for slots whose holders are themselves waiting.
-	ErrDeadlock = errors.New("ration: deadlock: nested calls are waiting for each other's slots")
+	ErrDeadlock = sched.ErrDeadlock
 	// ErrMissingKey is a [Batch] lookup's outcome when the reply has no value for its key.
 	ErrMissingKey = errors.New("ration: key is missing from the batch's reply")
 	// ErrGoexit is the outcome of a task that called [runtime.Goexit], as t.FailNow does.
@@ -77,6 +80,31 @@ func checkLimit(name string, n int) error {
 	return nil
 }
 
+func checkWeight(n int) error {
+	if n < 0 {
+		return invalid("weight is %d, want at least 0", n)
+	}
+	return nil
+}
+
+func checkRate(n int, per time.Duration) error {
+	return cmp.Or(checkPositive("per", per), checkLimit("rate", n))
+}
+
+func checkPositive(name string, d time.Duration) error {
+	if d <= 0 {
+		return invalid("%s is %v, want more than 0", name, d)
+	}
+	return nil
+}
+
+func checkDuration(name string, d time.Duration) error {
+	if d < 0 {
+		return invalid("%s is %v, want at least 0", name, d)
+	}
+	return nil
+}
+
 func checkNotNil(name string, isNil bool) error {
 	if isNil {
 		return invalid("%s is nil", name)
@@ -87,40 +115,15 @@ func checkNotNil(name string, isNil bool) error {
 // ceiling turns a checked limit into a number that counts can be compared with.
 func ceiling(limit int) int {
 	if limit == Unlimited {
-		return math.MaxInt
+		return sched.Unlimited
 	}
 	return limit
-}
-
-// contextError is ctx.Err() itself or, where a cause was given, an error that matches both.
-func contextError(ctx context.Context) error {
-	err := ctx.Err()
-	if err == nil {
-		return nil
-	}
-	if cause := context.Cause(ctx); cause != err {
-		return &causedError{err, cause}
-	}
-	return err
 }
 
 // withCause adds the context's cause to a task's error if that is the bare ctx.Err().
 func withCause(ctx context.Context, err error) error {
 	if err != nil && err == ctx.Err() {
-		return contextError(ctx)
+		return sched.ContextError(ctx)
 	}
 	return err
-}
-
-type causedError struct{ err, cause error }
-
-func (e *causedError) Error() string   { return e.err.Error() + ": " + e.cause.Error() }
-func (e *causedError) Unwrap() []error { return []error{e.err, e.cause} }
-
-// Timeout is for url.Error, which asks the error that it holds and does not unwrap.
-func (e *causedError) Timeout() bool { return e.err == context.DeadlineExceeded }
-
-func isA[E error](err error) bool {
-	_, found := errors.AsType[E](err)
-	return found
 }

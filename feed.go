@@ -7,32 +7,39 @@ import (
 	"math"
 	"sync"
 	"sync/atomic"
+
+	"github.com/ration/ration/internal/container"
+	"github.com/ration/ration/internal/sched"
 )
 
-// A feed carries an iterator's values from the goroutine that reads them to a crew's workers.
+// mostReadAhead bounds the values that wait for a worker, however high the limit.
+const mostReadAhead = 1024
+
+// A feed carries an iterator's values from the goroutine that reads them to a pool's workers.
 type feed[In any] struct {
-	crew
+	pool
 	mu       sync.Mutex
-	room     sync.Cond // the reader waits here
-	backlog  ring[In]  // read, and not yet taken by a worker
-	held     int       // values between the backlog and their end
-	capacity int       // the most that held may be
-	cutShort bool      // the input had more to give, or may have had
+	room     sync.Cond          // the reader waits here
+	backlog  container.Ring[In] // read, and not yet taken by a worker
+	held     int                // values between the backlog and their end
+	capacity int                // the most that held may be
+	cutShort bool               // the input had more to give, or may have had
 
 	pulling atomic.Bool // the reader went into the input with the context alive, and is still there
 }
 
 // open lets the feed hold perSlot values for each unit of limit, the one in the reader's hand included.
 func (f *feed[In]) open(ctx context.Context, limit, perSlot int, s source) {
-	f.init(ctx, limit, s)
+	f.initGated(ctx, limit, s)
 	f.room.L = &f.mu
 	f.capacity = min(ceiling(limit), math.MaxInt/perSlot)*perSlot - 1
 }
 
-func (f *feed[In]) read(in iter.Seq[In]) {
+// read is given the pool's gate if it runs on the caller's goroutine.
+func (f *feed[In]) read(in iter.Seq[In], gate *sched.Gate) {
 	f.pulling.Store(true)
 	for value := range in {
-		if !f.put(value) || f.failed.Load() {
+		if !f.put(value, gate) || f.failed.Load() {
 			return
 		}
 		if alive := f.parent.Err() == nil; alive != f.pulling.Load() {
@@ -49,40 +56,60 @@ func (f *feed[In]) read(in iter.Seq[In]) {
 // cannot be trusted to be complete even if it then ends, because it may have been watching the context.
 func (f *feed[In]) interrupted() bool { return f.pulling.Load() && f.parent.Err() != nil }
 
-func (f *feed[In]) put(value In) bool {
+func (f *feed[In]) put(value In, gate *sched.Gate) bool {
 	f.mu.Lock()
 	for !f.halted() {
-		if f.held < f.capacity && f.backlog.size < smallBuffer {
-			if f.backlog.size == 0 {
+		if f.hasRoom() {
+			if f.backlog.Len() == 0 {
 				f.pulling.Store(false) // this value's task may run, and cancel, before put returns
 			}
-			f.backlog.push(value)
+			f.backlog.Push(value)
 			f.held++
 			f.mu.Unlock()
-			f.hire()
+			f.spawn()
 			return true
 		}
-		f.room.Wait()
+		f.await(&f.room, gate, func() bool { return f.hasRoom() || f.halted() })
 	}
 	f.cutShort = true
 	f.mu.Unlock()
 	return false
 }
 
+func (f *feed[In]) hasRoom() bool { return f.held < f.capacity && f.backlog.Len() < mostReadAhead }
+
+// await is cond.Wait for a goroutine that may have slots to lend. It may also return for no reason. The lock is let
+// go of around the gate, because getting the slots back may mean waiting for a task.
+func (f *feed[In]) await(cond *sync.Cond, gate *sched.Gate, ready func() bool) {
+	if gate == nil {
+		cond.Wait()
+		return
+	}
+	f.mu.Unlock()
+	defer f.mu.Lock()
+	gate.Block(func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		if !ready() {
+			cond.Wait()
+		}
+	})
+}
+
 func (f *feed[In]) takeAndUnlock() In {
-	value := f.backlog.pop()
-	more := f.backlog.size > 0
+	value := f.backlog.Pop()
+	more := f.backlog.Len() > 0
 	f.wakeReader()
 	f.mu.Unlock()
 	if more {
-		f.hire()
+		f.spawn()
 	}
 	return value
 }
 
 // wakeReader waits for the backlog to empty, so that one goroutine switch pays for many values.
 func (f *feed[In]) wakeReader() {
-	if f.backlog.size == 0 && f.held < f.capacity {
+	if f.backlog.Len() == 0 && f.held < f.capacity {
 		f.room.Signal()
 	}
 }
@@ -98,16 +125,16 @@ func (f *feed[In]) wakeIfHalted() {
 func (f *feed[In]) pending() bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	return f.backlog.size > 0
+	return f.backlog.Len() > 0
 }
 
 func (f *feed[In]) skipped() bool {
-	return f.cutShort || f.interrupted() || f.backlog.size > 0 && f.halted()
+	return f.cutShort || f.interrupted() || f.backlog.Len() > 0 && f.halted()
 }
 
 // checkSeq reports whether there is work to do. Only reading in can tell whether a bad limit matters.
 func checkSeq[In any](ctx context.Context, in iter.Seq[In], limit int, fnIsNil bool) (proceed bool, err error) {
-	if err := cmp.Or(checkNotNil("in", in == nil), checkNotNil("fn", fnIsNil), contextError(ctx)); err != nil {
+	if err := cmp.Or(checkNotNil("in", in == nil), checkNotNil("fn", fnIsNil), sched.ContextError(ctx)); err != nil {
 		return false, err
 	}
 	badLimit := checkLimit("limit", limit)

@@ -1,8 +1,12 @@
 package ration
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
+
+	"github.com/ration/ration/internal/control"
+	"github.com/ration/ration/internal/sched"
 )
 
 const defaultLimit = 4
@@ -13,29 +17,18 @@ const defaultLimit = 4
 // The zero value is ready, with limit 4. A Limiter is safe for concurrent use and must not be copied. While
 // idle it owns no goroutine and no timer, so there is nothing to close.
 type Limiter struct {
-	shared atomic.Pointer[scheduler]
-	view   view
-}
+	shared atomic.Pointer[core]
 
-// A view is what Key and Weight add to a Limiter.
-type view struct {
+	// What Key and Weight have added.
 	key         string
 	keyed       bool
 	extraWeight int // so that the zero value weighs 1
 }
 
-func (v view) weight() int { return v.extraWeight + 1 }
-
-func (v view) withKey(key string) view {
-	v.key, v.keyed = key, true
-	return v
-}
-
-func checkWeight(n int) error {
-	if n < 0 {
-		return invalid("weight is %d, want at least 0", n)
-	}
-	return nil
+// A core is what a Limiter and all its views share.
+type core struct {
+	scheduler *sched.Scheduler
+	observers []func(Event)
 }
 
 // Default is a process-wide Limiter with limit 4. It is used only where a caller names it.
@@ -44,39 +37,50 @@ var Default = new(Limiter)
 // NewLimiter returns a Limiter with limit slots. It panics if limit is below 1 and not [Unlimited].
 func NewLimiter(limit int, opts ...LimiterOption) *Limiter {
 	must(checkLimit("limit", limit))
-	return newScheduler(limit, opts).limiter(view{})
-}
-
-func (s *scheduler) limiter(v view) *Limiter {
-	l := &Limiter{view: v}
-	l.shared.Store(s)
+	l := new(Limiter)
+	l.shared.Store(newCore(limit, opts))
 	return l
 }
 
-func (l *Limiter) scheduler() *scheduler {
-	if s := l.shared.Load(); s != nil {
-		return s
+func (l *Limiter) core() *core {
+	if c := l.shared.Load(); c != nil {
+		return c
 	}
-	return l.initZero()
+	return l.initZeroValue()
 }
 
-func (l *Limiter) initZero() *scheduler {
-	l.shared.CompareAndSwap(nil, newScheduler(defaultLimit, nil))
+func (l *Limiter) initZeroValue() *core {
+	l.shared.CompareAndSwap(nil, newCore(defaultLimit, nil))
 	return l.shared.Load()
+}
+
+func (l *Limiter) target() sched.Target {
+	return sched.Target{Key: l.key, Keyed: l.keyed, Weight: l.extraWeight + 1}
 }
 
 // Key returns a view of l whose calls count against the same total and also against that key's own limits. Any
 // string is a key, the empty one included. On a Key view it replaces the key. Views need not be kept: two with the
 // same key are the same thing.
-func (l *Limiter) Key(key string) *Limiter { return l.scheduler().limiter(l.view.withKey(key)) }
+func (l *Limiter) Key(key string) *Limiter {
+	view := &Limiter{key: key, keyed: true, extraWeight: l.extraWeight}
+	view.share(l)
+	return view
+}
 
 // Weight returns a view of l whose calls take n slots. With 0 they take none, and wait only for rates and pauses.
 // It panics if n is negative. A call that weighs more than the limit fails with [ErrInvalid].
 func (l *Limiter) Weight(n int) *Limiter {
 	must(checkWeight(n))
-	v := l.view
-	v.extraWeight = n - 1
-	return l.scheduler().limiter(v)
+	view := &Limiter{key: l.key, keyed: l.keyed, extraWeight: n - 1}
+	view.share(l)
+	return view
+}
+
+func (l *Limiter) share(other *Limiter) { l.shared.Store(other.core()) }
+
+// WithPriority returns a context whose calls wait at the given priority. Higher goes first; the default is 0.
+func WithPriority(ctx context.Context, priority int) context.Context {
+	return sched.WithPriority(ctx, priority)
 }
 
 // SetLimit changes the number of slots: the key's on a Key view, and otherwise the total. Raising it starts
@@ -85,7 +89,7 @@ func (l *Limiter) SetLimit(n int) error {
 	if err := checkLimit("limit", n); err != nil {
 		return err
 	}
-	l.adjust(func(b *bounds) { b.limit = ceiling(n) })
+	l.core().scheduler.SetLimit(l.target(), ceiling(n))
 	return nil
 }
 
@@ -95,43 +99,15 @@ func (l *Limiter) SetRate(n int, per time.Duration) error {
 	if err := checkRate(n, per); err != nil {
 		return err
 	}
-	l.adjust(func(b *bounds) { b.rates.set(n, per) })
+	l.core().scheduler.SetRate(l.target(), control.Rate{N: ceiling(n), Per: per})
 	return nil
 }
 
 // Pause starts nothing more, nested calls included, until Resume. On a Key view it concerns that key alone.
-func (l *Limiter) Pause() { l.adjust(func(b *bounds) { b.paused = true }) }
+func (l *Limiter) Pause() { l.core().scheduler.SetPaused(l.target(), true) }
 
 // Resume undoes Pause on the same key, or on the total. Pauses do not nest.
-func (l *Limiter) Resume() { l.adjust(func(b *bounds) { b.paused = false }) }
-
-// bounds are the limits and counts that the total and each key both have.
-type bounds struct {
-	limit   int
-	running int // slots held
-	waiting int
-	paused  bool
-	rates   rates
-}
-
-func (l *Limiter) adjust(change func(*bounds)) {
-	l.visit(func(_ *scheduler, _ *keyState, b *bounds) { change(b) })
-}
-
-// visit calls fn under the lock with the bounds that l's methods concern, and then acts on any change.
-func (l *Limiter) visit(fn func(*scheduler, *keyState, *bounds)) {
-	s := l.scheduler()
-	s.lock()
-	defer s.unlock()
-	k := s.keyFor(l.view)
-	if l.view.keyed {
-		fn(s, k, &k.bounds)
-	} else {
-		fn(s, k, &s.bounds)
-	}
-	s.refresh(k)
-	s.dispatch()
-}
+func (l *Limiter) Resume() { l.core().scheduler.SetPaused(l.target(), false) }
 
 // Stats is a Limiter's state at one moment.
 type Stats struct {
@@ -147,19 +123,14 @@ type Stats struct {
 }
 
 // Stats describes the key on a Key view, and otherwise the total.
-func (l *Limiter) Stats() (stats Stats) {
-	l.visit(func(s *scheduler, k *keyState, b *bounds) {
-		stats = Stats{Limit: b.limit, Running: b.running, Waiting: b.waiting, Paused: b.paused}
-		if !s.reached(k.resumeAt) {
-			stats.ResumesIn = k.resumeAt.since(s.now())
-		}
-		if !s.reached(k.learner.expiry()) {
-			stats.LearnedLimit = min(k.learner.window, k.limit, s.limit)
-			stats.LearnedRate = min(k.learner.rate, k.rates.perSecond(), s.rates.perSecond())
-		}
-	})
-	if stats.Limit == ceiling(Unlimited) {
-		stats.Limit = Unlimited
+func (l *Limiter) Stats() Stats { return publicStats(l.core().scheduler.Stats(l.target())) }
+
+func publicStats(s sched.Stats) Stats {
+	if s.Limit == sched.Unlimited {
+		s.Limit = Unlimited
 	}
-	return stats
+	return Stats{
+		Limit: s.Limit, Running: s.Running, Waiting: s.Waiting, Paused: s.Paused,
+		LearnedLimit: s.Learned.Limit, LearnedRate: s.Learned.Rate, ResumesIn: s.Learned.ResumesIn,
+	}
 }

@@ -209,13 +209,13 @@ func TestCancelledWaitersLeaveAtOnceAndSpendNothing(t *testing.T) {
 	eachDoor(t, func(t *testing.T, d door) {
 		l, start := ration.NewLimiter(4, ration.Rate(1, time.Second)), time.Now()
 		require.NoError(t, d.call(t.Context(), l, succeed))
-		ctx, cancel := context.WithTimeoutCause(t.Context(), 100*ms, errOther)
-		defer cancel()
+		ctx, cancel := context.WithCancelCause(t.Context())
+		time.AfterFunc(100*ms, func() { cancel(errOther) })
 		c := crowd{t: t, door: d}
 		for range 10 {
 			c.Go(func() {
 				err := d.call(ctx, l, mustNotRun(t))
-				assert.ErrorIs(t, err, context.DeadlineExceeded)
+				assert.ErrorIs(t, err, context.Canceled)
 				assert.ErrorIs(t, err, errOther)
 				assert.Equal(t, 100*ms, time.Since(start))
 			})
@@ -444,21 +444,22 @@ func TestLimiterBadArguments(t *testing.T) {
 	l := ration.NewLimiter(1)
 	raised := func(f func()) error { return panicOf(f).(error) }
 	for name, err := range map[string]error{
-		"limit is 0":       l.SetLimit(0),
-		"limit is -3":      raised(func() { ration.NewLimiter(-3) }),
-		"rate is 0":        l.SetRate(0, time.Second),
-		"per is 0s":        l.Key("k").SetRate(1, 0),
-		"rate is -2":       raised(func() { ration.Rate(-2, time.Second) }),
-		"per is -1s":       raised(func() { ration.KeyRate(1, -time.Second) }),
-		"KeyLimit is 0":    raised(func() { ration.KeyLimit(0) }),
-		"MaxQueue is -2":   raised(func() { ration.MaxQueue(-2) }),
-		"Aging step is 0s": raised(func() { ration.Aging(0) }),
-		"weight is -1":     raised(func() { l.Weight(-1) }),
-		"function is nil":  raised(func() { ration.Observe(nil) }),
-		"logger is nil":    raised(func() { ration.Log(nil) }),
-		"option is nil":    raised(func() { ration.NewLimiter(1, nil) }),
-		"fn is nil":        errOf(ration.Do[int](t.Context(), l, nil)),
-		"limiter is nil":   do(t.Context(), nil, succeed),
+		"limit is 0":         l.SetLimit(0),
+		"limit is -3":        raised(func() { ration.NewLimiter(-3) }),
+		"rate is 0":          l.SetRate(0, time.Second),
+		"per is 0s":          l.Key("k").SetRate(1, 0),
+		"rate is -2":         raised(func() { ration.Rate(-2, time.Second) }),
+		"per is -1s":         raised(func() { ration.KeyRate(1, -time.Second) }),
+		"KeyLimit is 0":      raised(func() { ration.KeyLimit(0) }),
+		"MaxQueue is -2":     raised(func() { ration.MaxQueue(-2) }),
+		"Aging step is 0s":   raised(func() { ration.Aging(0) }),
+		"MaxQueueWait is 0s": raised(func() { ration.MaxQueueWait(0) }),
+		"weight is -1":       raised(func() { l.Weight(-1) }),
+		"function is nil":    raised(func() { ration.Observe(nil) }),
+		"logger is nil":      raised(func() { ration.Log(nil) }),
+		"option is nil":      raised(func() { ration.NewLimiter(1, nil) }),
+		"fn is nil":          errOf(ration.Do[int](t.Context(), l, nil)),
+		"limiter is nil":     do(t.Context(), nil, succeed),
 	} {
 		assert.ErrorIs(t, err, ration.ErrInvalid, name)
 		assert.ErrorContains(t, err, name)

@@ -17,7 +17,8 @@ import (
 	"github.com/ration/ration"
 )
 
-// The model is a plain, slow scheduler that recomputes everything from a list of calls. Time is in whole seconds.
+// The model is a plain, slow scheduler that recomputes everything from a list of calls. Time is in whole
+// milliseconds, and a run is too short for a loan to be forced.
 
 type callState int32
 
@@ -28,12 +29,20 @@ const (
 	refusedCancelled
 	refusedInvalid
 	refusedFull
+	refusedLate
 )
 
 type modelCall struct {
 	key                            string // "" is no key
 	weight, priority, seq, arrived int
+	queued, deadline               int // a deadline of 0 is none
 	state                          callState
+	task                           bool // it was submitted
+
+	// A call from the background of a running one stands just behind it.
+	place    [2]int // its seq, or that call's and its number among that call's children
+	children int
+	ctx      atomic.Pointer[context.Context] // once it runs
 
 	actual  atomic.Int32 // what the real limiter did with it
 	release chan struct{}
@@ -57,6 +66,17 @@ type model struct {
 	aging          bool
 }
 
+func (m *model) String() (s string) {
+	for key, b := range m.bounds {
+		s += fmt.Sprintf("%q: %+v\n", key, *b)
+	}
+	for _, c := range m.calls {
+		s += fmt.Sprintf("%d: key %q, weight %d, priority %d, place %v, deadline %d, state %d, really %d\n",
+			c.seq, c.key, c.weight, c.priority, c.place, c.deadline, c.state, c.actual.Load())
+	}
+	return s + fmt.Sprint("at ", m.now)
+}
+
 func (m *model) count(key string, state callState) (calls, slots int) {
 	for _, c := range m.calls {
 		if c.state == state && (key == "" || c.key == key) {
@@ -76,9 +96,17 @@ func (m *model) load(c *modelCall) (slots int) {
 	return slots
 }
 
-func (m *model) open(key string) bool {
-	b := m.bounds[key]
-	return !b.paused && (b.rate == 0 || len(b.starts) < b.rate || b.starts[len(b.starts)-b.rate]+ratePeriod <= m.now)
+func (m *model) opensAt(key string) int {
+	if b := m.bounds[key]; b.rate > 0 && len(b.starts) >= b.rate {
+		return b.starts[len(b.starts)-b.rate] + ratePeriod
+	}
+	return 0
+}
+
+func (m *model) open(key string) bool { return !m.bounds[key].paused && m.opensAt(key) <= m.now }
+
+func (m *model) cannotStartInTime(c *modelCall) bool {
+	return c.deadline > 0 && max(m.now, m.opensAt(""), m.opensAt(c.key)) >= c.deadline
 }
 
 func (m *model) fits(key string, c *modelCall) bool {
@@ -100,7 +128,7 @@ func (m *model) rank(c *modelCall) int {
 func (m *model) next() *modelCall {
 	line := slices.DeleteFunc(slices.Clone(m.calls), func(c *modelCall) bool { return c.state != waiting })
 	slices.SortFunc(line, func(a, b *modelCall) int {
-		return cmp.Or(m.rank(b)-m.rank(a), m.load(a)-m.load(b), a.seq-b.seq)
+		return cmp.Or(m.rank(b)-m.rank(a), m.load(a)-m.load(b), slices.Compare(a.place[:], b.place[:]))
 	})
 	keyBlocked, totalBlocked := map[string]bool{}, false
 	for _, c := range line {
@@ -141,22 +169,59 @@ func (m *model) dispatch() {
 	}
 }
 
-func (m *model) add(c *modelCall, maxQueue int) {
+func (m *model) add(c, parent *modelCall, maxQueue int) {
 	if n, _ := m.count("", waiting); n == 0 {
 		m.agingFrom = m.now
 	}
-	c.seq, c.arrived = len(m.calls), m.now
+	c.seq, c.arrived, c.queued = len(m.calls), m.now, m.now
+	c.place = [2]int{c.seq, 0}
+	if parent != nil {
+		parent.children++
+		c.place = [2]int{parent.seq, parent.children}
+	}
 	m.calls = append(m.calls, c)
 	if m.tooHeavy(c) {
 		c.state = refusedInvalid
+	} else if m.cannotStartInTime(c) {
+		c.state = refusedLate
 	}
 	m.dispatch()
 	if n, _ := m.count("", waiting); c.state == waiting && n > maxQueue {
-		c.state = refusedFull
+		m.shed(c, n > 2*maxQueue)
 	}
 }
 
-func (c *modelCall) run(context.Context) (int, error) {
+func (m *model) shed(newcomer *modelCall, atTwiceTheBound bool) {
+	line := slices.DeleteFunc(slices.Clone(m.calls), func(c *modelCall) bool { return c.state != waiting })
+	onKey := map[string]int{}
+	for _, c := range line {
+		onKey[c.key]++
+	}
+	importance := func(a, b *modelCall) int { return cmp.Or(m.rank(a)-m.rank(b), onKey[b.key]-onKey[a.key]) }
+	slices.SortFunc(line, func(a, b *modelCall) int { return cmp.Or(importance(a, b), slices.Compare(b.place[:], a.place[:])) })
+	victim := line[slices.IndexFunc(line, func(c *modelCall) bool { return !c.task || c == newcomer })]
+	if victim != newcomer || atTwiceTheBound || importance(line[0], newcomer) == 0 {
+		victim.state = refusedFull
+	}
+}
+
+// followEarlyRefusals lets the limiter choose when to refuse a waiter that it may refuse. It returns those that it
+// did so for their deadline.
+func (m *model) followEarlyRefusals() (late []*modelCall) {
+	for _, c := range m.calls {
+		switch actual := callState(c.actual.Load()); {
+		case c.state != waiting:
+		case c.deadline > 0 && actual == refusedLate:
+			c.state, late = actual, append(late, c)
+		case c.place[1] > 0 && actual == refusedInvalid && m.tooHeavy(c):
+			c.state = actual
+		}
+	}
+	return late
+}
+
+func (c *modelCall) run(ctx context.Context) (int, error) {
+	c.ctx.Store(&ctx)
 	c.actual.Store(int32(running))
 	<-c.release
 	c.actual.Store(int32(finished))
@@ -166,6 +231,7 @@ func (c *modelCall) run(context.Context) (int, error) {
 func (c *modelCall) noteRefusal(err error) {
 	for target, state := range map[error]callState{
 		context.Canceled: refusedCancelled, ration.ErrInvalid: refusedInvalid, ration.ErrQueueFull: refusedFull,
+		context.DeadlineExceeded: refusedLate,
 	} {
 		if errors.Is(err, target) {
 			c.actual.Store(int32(state))
@@ -190,9 +256,9 @@ func checkAgainstModel(t *testing.T, s script) {
 	for _, key := range keys[1:] {
 		m.bounds[key] = &modelBounds{limit: keyLimit, rate: keyRate}
 	}
-	opts := []ration.LimiterOption{ration.KeyLimit(keyLimit), ration.MaxQueue(maxQueue), ration.KeyRate(cmp.Or(keyRate, ration.Unlimited), ratePeriod*time.Second)}
+	opts := []ration.LimiterOption{ration.KeyLimit(keyLimit), ration.MaxQueue(maxQueue), ration.KeyRate(cmp.Or(keyRate, ration.Unlimited), ratePeriod*ms)}
 	if m.aging {
-		opts = append(opts, ration.Aging(agingStep*time.Second))
+		opts = append(opts, ration.Aging(agingStep*ms))
 	}
 	if s.pick(4) == 0 {
 		opts = append(opts, ration.Observe(func(ration.Event) {}))
@@ -223,15 +289,27 @@ func checkAgainstModel(t *testing.T, s script) {
 
 	for step := 0; len(s) > 0; step++ {
 		op, key := s.pick(20), keys[s.pick(len(keys))]
+		added := func() {}
 		switch b := m.bounds[key]; {
 		case op < 8:
 			c := &modelCall{key: key, weight: []int{1, 1, 1, 1, 1, 0, 2, 3}[s.pick(8)], priority: s.pick(3), release: make(chan struct{})}
-			m.add(c, maxQueue)
-			ctx, v := ration.WithPriority(all, c.priority), view(key).Weight(c.weight)
-			if op%2 == 0 {
-				ctx, c.cancel = context.WithCancel(ctx)
+			c.task = op >= 4
+			ctx, parent := all, some(running)
+			if parent == nil || op > 1 || parent.weight == 0 || parent.task || parent.place[1] > 0 || m.aging {
+				parent = nil
+			} else {
+				ctx = context.WithoutCancel(*parent.ctx.Load())
 			}
-			if op < 4 {
+			ctx, v := ration.WithPriority(ctx, c.priority), view(key).Weight(c.weight)
+			if op%2 == 0 || parent != nil {
+				ctx, c.cancel = context.WithCancel(ctx)
+				context.AfterFunc(all, c.cancel)
+			} else if patience := s.pick(24); patience > 0 && patience < 12 {
+				c.deadline = m.now + patience
+				ctx, c.cancel = context.WithTimeout(ctx, time.Duration(patience)*ms-1) // not just as a rate opens
+			}
+			added = func() { m.add(c, parent, maxQueue) }
+			if !c.task {
 				go func() { c.noteRefusal(errOf(ration.Do(ctx, v, c.run))) }()
 			} else {
 				var err error
@@ -263,7 +341,7 @@ func checkAgainstModel(t *testing.T, s script) {
 			if b.rate = s.pick(5); b.rate == 0 {
 				b.starts = nil
 			}
-			require.NoError(t, view(key).SetRate(cmp.Or(b.rate, ration.Unlimited), ratePeriod*time.Second))
+			require.NoError(t, view(key).SetRate(cmp.Or(b.rate, ration.Unlimited), ratePeriod*ms))
 		case op == 16:
 			if b.paused = s.pick(3) == 0; b.paused {
 				view(key).Pause()
@@ -272,13 +350,19 @@ func checkAgainstModel(t *testing.T, s script) {
 			}
 		default:
 			m.now++
-			time.Sleep(time.Second)
+			time.Sleep(ms)
 		}
-		m.dispatch()
 		synctest.Wait()
+		late := m.followEarlyRefusals()
+		added()
+		m.dispatch()
+		for _, c := range late {
+			require.True(t, m.cannotStartInTime(c) || c.deadline-m.now <= m.now-c.queued, "step %d: call %d was refused early", step, c.seq)
+		}
 		for _, c := range m.calls {
+			require.False(t, c.state == waiting && c.deadline > 0 && c.deadline <= m.now, "step %d: call %d waits past its deadline", step, c.seq)
 			if actual := callState(c.actual.Load()); c.state != actual {
-				require.Equal(t, c.state, actual, "step %d, op %d: call %d", step, op, c.seq)
+				require.Equal(t, c.state, actual, "step %d, op %d: call %d of\n%s", step, op, c.seq, m)
 			}
 		}
 		stats := view(key).Stats()

@@ -4,6 +4,9 @@ import (
 	"context"
 	"log/slog"
 	"time"
+
+	"github.com/ration/ration/internal/control"
+	"github.com/ration/ration/internal/sched"
 )
 
 // EventKind says what happened to a call.
@@ -17,6 +20,10 @@ const (
 	Refused  EventKind = "refused"
 )
 
+// ForcedLoan comes just before Started, for a call that is to run in the slot of a task that was only presumed to be
+// waiting for it. It is the one case in which a limit may be exceeded. See docs/limiter.md on nesting.
+const ForcedLoan EventKind = "forced loan"
+
 // An Event is one step of one attempt on a Limiter.
 type Event struct {
 	Kind     EventKind
@@ -24,7 +31,7 @@ type Event struct {
 	Priority int
 	Waited   time.Duration // for a slot; zero when Queued
 	Ran      time.Duration // when Finished
-	Err      error         // why it was Refused (ErrQueueFull for TryAcquire), or the error that it Finished with
+	Err      error         // why it was Refused (ErrQueueFull for TryAcquire), or how it Finished: an error or a *PanicError
 }
 
 // Observe calls fn for every [Event], on the goroutine concerned and under no lock, so fn must be safe for
@@ -32,15 +39,15 @@ type Event struct {
 // has been handed on, so it may come after the next call's Started. Observe may be given several times.
 func Observe(fn func(Event)) LimiterOption {
 	must(checkNotNil("Observe's function", fn == nil))
-	return func(s *scheduler) { s.observers = append(s.observers, fn) }
+	return option(func(s *settings) { s.observers = append(s.observers, fn) })
 }
 
-// Log writes every [Event] to logger: refusals at warning level and the rest at debug level.
+// Log writes every [Event] to logger: refusals and forced loans at warning level and the rest at debug level.
 func Log(logger *slog.Logger) LimiterOption {
 	must(checkNotNil("logger", logger == nil))
 	return Observe(func(e Event) {
 		level := slog.LevelDebug
-		if e.Kind == Refused {
+		if e.Kind == Refused || e.Kind == ForcedLoan {
 			level = slog.LevelWarn
 		}
 		if !logger.Enabled(context.Background(), level) {
@@ -57,66 +64,45 @@ func Log(logger *slog.Logger) LimiterOption {
 	})
 }
 
-// A trace is what is remembered of a running call for its events and for the learner.
+// A trace tells the observers about one attempt.
 type trace struct {
-	priority int
-	waited   time.Duration
-	started  instant
-	stamp    stamp
+	observers []func(Event)
+	event     Event        // what all its events have in common
+	since     control.Time // when it arrived or, later, when it started
 }
 
-func (s *scheduler) emit(e Event) {
-	for _, observe := range s.observers {
+func (c *core) newTrace(r *sched.Request, priority int) *trace {
+	return &trace{observers: c.observers, event: Event{Key: r.Key, Priority: priority}, since: sched.Now()}
+}
+
+func (t *trace) emit(kind EventKind, ran time.Duration, err error) {
+	e := t.event
+	e.Kind, e.Ran, e.Err = kind, ran, err
+	for _, observe := range t.observers {
 		observe(e)
 	}
 }
 
-func (p *Permit) event(kind EventKind) Event {
-	return Event{Kind: kind, Key: p.key.name, Priority: p.hold.trace.priority, Waited: p.hold.trace.waited}
+func (t *trace) queued() { t.emit(Queued, 0, nil) }
+
+func (t *trace) endWait() {
+	now := sched.Now()
+	t.event.Waited, t.since = now.Sub(t.since), now
 }
 
-// reportStart gives the slot back if an observer panics.
-func (p *Permit) reportStart() {
-	reported := false
-	defer func() {
-		if !reported {
-			p.Release()
-		}
-	}()
-	p.s.emit(p.event(Started))
-	reported = true
+func (t *trace) refused(err error) {
+	t.endWait()
+	t.emit(Refused, 0, err)
 }
 
-func (s *scheduler) reportRefusal(w *waiter, err error) {
-	if s.observed() {
-		s.lock()
-		e := Event{Kind: Refused, Key: w.key.name, Priority: w.extra.priority, Waited: s.now().since(w.extra.queuedAt), Err: err}
-		s.unlock()
-		s.emit(e)
+func (t *trace) started(forced bool) {
+	t.endWait()
+	if forced {
+		t.emit(ForcedLoan, 0, nil)
 	}
+	t.emit(Started, 0, nil)
 }
 
-func (s *scheduler) reportDeadContext(v view, priority int, err error) error {
-	s.emit(Event{Kind: Refused, Key: v.key, Priority: priority, Err: err})
-	return err
-}
+func (t *trace) finished(err error) { t.emit(Finished, sched.Now().Sub(t.since), err) }
 
-// unlockAndReportQueued tells the observers if w is in line, and holds back any decision on it until they have heard.
-func (s *scheduler) unlockAndReportQueued(w *waiter) {
-	if !s.observed() || !w.inHeap() {
-		s.unlock()
-		return
-	}
-	w.extra.announcing = true
-	e := Event{Kind: Queued, Key: w.key.name, Priority: w.extra.priority}
-	s.unlock()
-	defer func() {
-		s.lock()
-		defer s.unlock()
-		if w.extra.withheld {
-			s.decided.add(w)
-		}
-		w.extra.announcing, w.extra.withheld = false, false
-	}()
-	s.emit(e)
-}
+func (t *trace) setPriority(priority int) { t.event.Priority = priority }

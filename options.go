@@ -1,64 +1,94 @@
 package ration
 
 import (
+	"math"
 	"time"
+
+	"github.com/ration/ration/internal/control"
+	"github.com/ration/ration/internal/sched"
 )
 
 // A LimiterOption configures [NewLimiter]. The functions that make one panic on a bad argument.
-type LimiterOption func(*scheduler)
+type LimiterOption interface{ apply(*settings) }
 
-// settings do not change after NewLimiter, so they need no lock.
 type settings struct {
-	keyLimit  int
-	keyRates  rates
-	maxQueue  int
-	aging     time.Duration
+	sched.Config
 	observers []func(Event)
-
-	budgeted   bool
-	retryRatio float64
-
-	deaf bool // it stands in for a nil Limiter, so pushback is for one further out
 }
 
-func (s *settings) observed() bool { return len(s.observers) > 0 }
+type option func(*settings)
 
-// tracksWaiters reports whether waiters carry their priority and times.
-func (s *settings) tracksWaiters() bool { return s.aging > 0 || s.observed() }
+func (o option) apply(s *settings) { o(s) }
+
+// forEveryKey is an option for each key and also for the calls without one, which count as a key to themselves.
+func forEveryKey(change func(*control.Config)) LimiterOption {
+	return option(func(s *settings) {
+		change(&s.EachKey)
+		change(&s.Keyless)
+	})
+}
+
+func newCore(limit int, opts []LimiterOption) *core {
+	s := settings{Config: sched.Config{Limit: ceiling(limit), KeyLimit: sched.Unlimited, MaxQueue: sched.Unlimited, OnRefused: settleInBackground}}
+	for _, opt := range opts {
+		must(checkNotNil("an option", opt == nil))
+		opt.apply(&s)
+	}
+	return &core{scheduler: sched.New(s.Config), observers: s.observers}
+}
 
 // Rate lets at most n calls start in any span of per. Every attempt counts once, whatever its weight, and so does
 // a nested call. Give it several times to stack rates, such as 10 a second and 5,000 an hour. The default is none.
 func Rate(n int, per time.Duration) LimiterOption {
 	must(checkRate(n, per))
-	return func(s *scheduler) { s.rates.add(n, per) }
+	return option(func(s *settings) { s.Total.Rates = append(s.Total.Rates, control.Rate{N: ceiling(n), Per: per}) })
 }
 
 // KeyLimit lets each key hold at most n slots. Calls without a key are exempt. The default is [Unlimited].
 func KeyLimit(n int) LimiterOption {
 	must(checkLimit("KeyLimit", n))
-	return func(s *scheduler) { s.keyLimit = ceiling(n) }
+	return option(func(s *settings) { s.KeyLimit = ceiling(n) })
 }
 
 // KeyRate is [Rate] for each key by itself. Calls without a key are exempt.
 func KeyRate(n int, per time.Duration) LimiterOption {
 	must(checkRate(n, per))
-	return func(s *scheduler) { s.keyRates.add(n, per) }
+	return option(func(s *settings) { s.EachKey.Rates = append(s.EachKey.Rates, control.Rate{N: ceiling(n), Per: per}) })
 }
 
-// MaxQueue refuses a call with [ErrQueueFull] if it would have to wait when n calls already do; with 0, nothing
-// waits. Retries are never refused, nor is a nested call whose task's slot is free. The default is [Unlimited].
+// MaxQueue lets at most n calls wait; with 0, none does. When one more would, the least important gets
+// [ErrQueueFull]: the lowest in priority, and then the newest on the key with the most waiters. That may be the
+// newcomer. The default is [Unlimited].
+//
+// A retry, a task that Submit has accepted, and a nested call whose task's slot is free are never displaced. A
+// newcomer that is more important than one of those may wait above the bound, up to twice n.
 func MaxQueue(n int) LimiterOption {
 	if n < 0 && n != Unlimited {
 		panic(invalid("MaxQueue is %d, want at least 0 or Unlimited", n))
 	}
-	return func(s *scheduler) { s.maxQueue = ceiling(n) }
+	return option(func(s *settings) { s.MaxQueue = ceiling(n) })
+}
+
+// MaxQueueWait refuses an attempt with [ErrQueueFull] once it has waited in line for d. That includes queued tasks
+// and retries, but not their back-off. The default is no bound.
+func MaxQueueWait(d time.Duration) LimiterOption {
+	must(checkPositive("MaxQueueWait", d))
+	return option(func(s *settings) { s.MaxQueueWait = d })
 }
 
 // Aging raises every waiter by one priority level per step, so that low priorities are not starved. The steps
 // count from when the line formed, so a later waiter's first one may be short. The default is no aging.
 func Aging(step time.Duration) LimiterOption {
-	if step <= 0 {
-		panic(invalid("Aging step is %v, want more than 0", step))
+	must(checkPositive("Aging step", step))
+	return option(func(s *settings) { s.Aging = step })
+}
+
+// RetryBudget lets each key's retries be at most ratio times its first attempts over the last 10 to 20 seconds,
+// plus 10, so that retries cannot multiply the load on a failing service. A call that finds the budget spent gives
+// up with its last failure. The default is no budget.
+func RetryBudget(ratio float64) LimiterOption {
+	if ratio < 0 || math.IsNaN(ratio) {
+		panic(invalid("RetryBudget ratio is %v, want at least 0", ratio))
 	}
-	return func(s *scheduler) { s.aging = step }
+	return forEveryKey(func(c *control.Config) { c.RetryBudget = &ratio })
 }

@@ -1,165 +1,207 @@
 package ration
 
 import (
+	"cmp"
 	"context"
-	"slices"
+	"fmt"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ration/ration/internal/sched"
 )
 
-type priorityKey struct{}
+// A PriorityQueue runs tasks in the background as its [Limiter] allows. It keeps no limit of its own: its tasks
+// wait in the limiter's heap together with those of other queues and with direct calls. A waiting task has no
+// goroutine. A PriorityQueue is safe for concurrent use.
+type PriorityQueue[T any] struct{ queue queue }
 
-// WithPriority returns a context whose calls wait at the given priority. Higher goes first; the default is 0.
-func WithPriority(ctx context.Context, priority int) context.Context {
-	return context.WithValue(ctx, priorityKey{}, priority)
+// A queue is the part of a PriorityQueue that does not depend on its type.
+type queue struct {
+	core   *core
+	target sched.Target
+	tasks  *sched.TaskSet
+
+	closed     atomic.Bool
+	unfinished atomic.Int64
+
+	mu   sync.Mutex
+	idle chan struct{} // made for Wait; closed when nothing is unfinished
 }
 
-func priorityOf(ctx context.Context) int {
-	priority, _ := ctx.Value(priorityKey{}).(int)
-	return priority
+// A Task is a function to queue, with how to run it.
+type Task[T any] struct {
+	Run      Func[T]
+	Priority int          // 0: the context's. Calls nested in the task have it too.
+	Key      string       // "": that of the queue's limiter, if it is a Key view
+	Weight   int          // 0: that of the queue's limiter, which is 1 unless it is a Weight view
+	Retry    *RetryPolicy // nil: one attempt. Between attempts the task counts as waiting, and holds no slot.
+
+	// One of these is called once for every task that Submit accepted, after its slot is free and before its
+	// Future is done. They may use the queue, but must not wait for it or for their own Future.
+	OnSuccess func(T)
+	OnError   func(error)
 }
 
-// A node is an item's place in at most one heap. The order is highest rank, then lowest load, then lowest seq.
-// Keeping those fields here, not behind a method, lets the comparison inline.
-type node[T any] struct {
-	rank  int64
-	seq   uint64
-	load  int32
-	index int32 // counted from 1; 0 outside a heap; -1 behind another node of a line
-	item  T
-
-	ahead, behind *node[T] // its neighbours in a line's run
+// NewPriorityQueue returns a queue whose tasks run on l. It panics if l is nil.
+func NewPriorityQueue[T any](l *Limiter) *PriorityQueue[T] {
+	must(checkNotNil("limiter", l == nil))
+	return &PriorityQueue[T]{queue{core: l.core(), target: l.target(), tasks: l.core().scheduler.NewTaskSet()}}
 }
 
-func (n *node[T]) inHeap() bool { return n.index != 0 }
-
-func (n *node[T]) before(other *node[T]) bool {
-	if n.rank != other.rank {
-		return n.rank > other.rank
+// Submit queues t and never blocks. It fails with [ErrInvalid], [ErrQueueFull], [ErrClosed] or the context's
+// error, and then neither t nor its callbacks run.
+//
+// The task runs with ctx, under its pprof labels. If ctx ends first, the task leaves the queue with the context's
+// error. As with a go statement, a panic in the task ends the process; see [Recover].
+func (q *PriorityQueue[T]) Submit(ctx context.Context, t Task[T]) (*Future[T], error) {
+	if t.Run == nil || t.Weight < 0 || q.queue.core == nil {
+		return nil, cmp.Or(checkNotNil("Task.Run", t.Run == nil), checkWeight(t.Weight), invalid("queue was not made by NewPriorityQueue"))
 	}
-	if n.load != other.load {
-		return n.load < other.load
+	if err := t.Retry.check(); err != nil {
+		return nil, err
 	}
-	return n.seq < other.seq
+	r := sched.Request{Target: q.queue.target, Attempt: 1}
+	if t.Key != "" {
+		r.Key, r.Keyed = t.Key, true
+	}
+	if t.Weight != 0 {
+		r.Weight = t.Weight
+	}
+	if t.Priority == 0 {
+		t.Priority = sched.Priority(ctx)
+	}
+
+	// The task is counted first, so that either Shutdown waits for it or it sees that the queue is closed.
+	q.queue.unfinished.Add(1)
+	if q.queue.closed.Load() {
+		q.queue.finishOne()
+		return nil, ErrClosed
+	}
+	f := newFuture(ctx, &q.queue, &t, r.Target)
+	if err := f.task.submit(ctx, &r, t.Priority); err != nil {
+		return nil, err
+	}
+	return f, nil
 }
 
-// A heap is a binary heap that can move or remove any node in O(log n). Its memory follows its length.
-type heap[T any] struct{ nodes []*node[T] }
+// Len is the number of tasks that are waiting.
+func (q *PriorityQueue[T]) Len() int { return q.queue.tasks.Len() }
 
-func (h *heap[T]) empty() bool   { return len(h.nodes) == 0 }
-func (h *heap[T]) top() *node[T] { return h.nodes[0] }
+// Clear fails the waiting tasks with [context.Canceled], and returns how many there were once their callbacks
+// have run. Running tasks go on.
+func (q *PriorityQueue[T]) Clear() int {
+	return settleAll(q.queue.tasks.Clear(context.Canceled, false))
+}
 
-// put adds n, or moves it after its order has changed.
-func (h *heap[T]) put(n *node[T]) {
-	if n.inHeap() {
-		h.fill(int(n.index)-1, n)
+// Wait blocks until no task is waiting or running, those submitted meanwhile included. If ctx ends first it
+// returns the context's error, and the tasks go on.
+//
+// A task that waits with its own context lends its slot as in [Future.Wait], or gets [ErrDeadlock] if it belongs
+// to this queue.
+func (q *PriorityQueue[T]) Wait(ctx context.Context) error { return q.queue.wait(ctx, false) }
+
+// Shutdown refuses new tasks with [ErrClosed] and waits as Wait does. If ctx ends first, it fails the tasks that
+// are still waiting, with an error that matches ErrClosed and the context's, and returns the context's error.
+// Running tasks are not interrupted: cancel the context that they were submitted with.
+func (q *PriorityQueue[T]) Shutdown(ctx context.Context) error {
+	q.queue.closed.Store(true)
+	return q.queue.wait(ctx, true)
+}
+
+// wait abandons the waiting tasks, if asked to, should ctx end first.
+func (q *queue) wait(ctx context.Context, abandon bool) error {
+	loan, err := q.tasks.Await(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer loan.End()
+	if idle := q.whenIdle(); idle != nil {
+		err = receive(ctx, idle)
+	}
+	if err != nil && abandon {
+		settleAll(q.tasks.Clear(fmt.Errorf("%w: %w", ErrClosed, err), true))
+	}
+	return err
+}
+
+// whenIdle is nil if the queue is idle now.
+func (q *queue) whenIdle() <-chan struct{} {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.unfinished.Load() == 0 {
+		return nil
+	}
+	if q.idle == nil {
+		q.idle = make(chan struct{})
+	}
+	return q.idle
+}
+
+func (q *queue) finishOne() {
+	if q.unfinished.Add(-1) > 0 {
 		return
 	}
-	h.nodes = append(h.nodes, n)
-	h.raise(len(h.nodes)-1, n)
-}
-
-// remove does nothing if n is in no heap.
-func (h *heap[T]) remove(n *node[T]) {
-	if !n.inHeap() {
-		return
-	}
-	end := len(h.nodes) - 1
-	last := h.nodes[end]
-	h.nodes[end] = nil
-	h.nodes = h.nodes[:end]
-	if last != n {
-		h.fill(int(n.index)-1, last)
-	}
-	n.index = 0
-	if cap(h.nodes) > smallBuffer && end < cap(h.nodes)/4 {
-		h.nodes = slices.Clone(h.nodes)
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.idle != nil && q.unfinished.Load() == 0 {
+		close(q.idle)
+		q.idle = nil
 	}
 }
 
-// move takes n out of from and puts it in its place in to, which it returns. Either may be nil, or both the same.
-func (n *node[T]) move(from, to *heap[T]) *heap[T] {
-	if from != nil && from != to {
-		from.remove(n)
+// receive blocks until done is closed or ctx ends. If both have happened, done wins.
+func receive(ctx context.Context, done <-chan struct{}) error {
+	select {
+	case <-done:
+		return nil
+	case <-ctx.Done():
 	}
-	if to != nil {
-		to.put(n)
+	select {
+	case <-done:
+		return nil
+	default:
+		return sched.ContextError(ctx)
 	}
-	return to
 }
 
-// fill sinks the hole at i to a leaf and lets n rise from there. The node usually belongs near the bottom, so
-// this takes half the comparisons of sifting it down.
-func (h *heap[T]) fill(i int, n *node[T]) {
-	nodes := h.nodes
-	for child := 2*i + 1; child < len(nodes); child = 2*i + 1 {
-		if child+1 < len(nodes) && nodes[child+1].before(nodes[child]) {
-			child++
+// A Future is a submitted task and, in time, its outcome. It is safe for concurrent use.
+type Future[T any] struct{ task task[T] }
+
+// Wait returns the task's outcome. If ctx ends first it returns the context's error, and the task goes on.
+//
+// A task that waits for another on the same limiter must pass its own context: the other may then run in its slot.
+// If it is doing so when ctx ends, Wait returns as soon as the waiting task has a slot again.
+func (f *Future[T]) Wait(ctx context.Context) (value T, err error) {
+	if done := f.task.whenFinished(); done != nil {
+		defer f.task.lend(ctx).End()
+		if err := receive(ctx, done); err != nil {
+			return value, err
 		}
-		nodes[i] = nodes[child]
-		nodes[i].index = int32(i + 1)
-		i = child
 	}
-	h.raise(i, n)
+	return f.task.outcome()
 }
 
-func (h *heap[T]) raise(i int, n *node[T]) {
-	nodes := h.nodes
-	for i > 0 && n.before(nodes[(i-1)/2]) {
-		nodes[i] = nodes[(i-1)/2]
-		nodes[i].index = int32(i + 1)
-		i = (i - 1) / 2
+// Done returns a channel that is closed once the task has ended and its callback has run. Unlike Wait, receiving
+// from it lends no slot.
+func (f *Future[T]) Done() <-chan struct{} {
+	if done := f.task.whenFinished(); done != nil {
+		return done
 	}
-	nodes[i] = n
-	n.index = int32(i + 1)
+	done := make(chan struct{})
+	close(done)
+	return done
 }
 
-// A line is a heap for waiters, who mostly arrive in order at a few ranks. Those join a run behind the last node
-// of their rank, and only a run's first node is in the heap, so the usual cost is O(1). A node's order must not
-// change while it is in a line.
-type line struct {
-	heads heap[caller]
-	tails []*node[caller] // a cache, by rank, of runs to join; a power of two long
+// Cancel fails the task with [context.Canceled] if it is waiting, and reports whether it was. A running task is
+// cancelled through the context given to Submit.
+func (f *Future[T]) Cancel() bool {
+	q := f.task.queue.Load()
+	return q != nil && settleAll(q.tasks.Cancel(&f.task, context.Canceled)) > 0
 }
 
-func (l *line) empty() bool        { return l.heads.empty() }
-func (l *line) top() *node[caller] { return l.heads.top() }
-
-func (l *line) tail(rank int64) **node[caller] { return &l.tails[int(rank)&(len(l.tails)-1)] }
-
-func (l *line) add(n *node[caller]) {
-	if heads := len(l.heads.nodes); heads > 2*len(l.tails) && len(l.tails) < smallBuffer {
-		l.tails = make([]*node[caller], max(4*len(l.tails), 1))
-	}
-	if l.tails == nil {
-		l.heads.put(n)
-		return
-	}
-	switch tail := l.tail(n.rank); {
-	case *tail == nil || (*tail).rank != n.rank:
-		l.heads.put(n)
-		*tail = n
-	case (*tail).seq < n.seq:
-		n.index, n.ahead, (*tail).behind = -1, *tail, n
-		*tail = n
-	default:
-		l.heads.put(n)
-	}
-}
-
-func (l *line) remove(n *node[caller]) {
-	ahead, behind := n.ahead, n.behind
-	if l.tails != nil && *l.tail(n.rank) == n {
-		*l.tail(n.rank) = ahead
-	}
-	if behind != nil {
-		behind.ahead = ahead
-	}
-	switch {
-	case ahead != nil:
-		ahead.behind = behind
-	case behind != nil:
-		l.heads.fill(int(n.index)-1, behind)
-	default:
-		l.heads.remove(n)
-	}
-	n.index, n.ahead, n.behind = 0, nil, nil
+// SetPriority changes the task's priority if it is waiting, and reports whether it was. Among tasks of the new
+// priority it stands by its original arrival.
+func (f *Future[T]) SetPriority(p int) bool {
+	q := f.task.queue.Load()
+	return q != nil && q.tasks.SetPriority(&f.task, p, false)
 }

@@ -105,8 +105,6 @@ func TestGivingUpSaysWhyAndDoesNotWait(t *testing.T) {
 		}{
 			{ration.RetryPolicy{}, errBoom, 5 * time.Second, "6 attempts (no attempts left): boom"},
 			{ration.RetryPolicy{Attempts: 2}, errBoom, time.Second, "2 attempts (no attempts left)"},
-			{ration.RetryPolicy{If: func(error) bool { return false }}, errBoom, 0, "1 attempt (the error is not retryable)"},
-			{ration.RetryPolicy{If: func(error) bool { return true }}, fmt.Errorf("call: %w", ration.Permanent(errBoom)), 0, "permanent): call: boom"},
 			{ration.RetryPolicy{}, ration.Throttled(errBoom, time.Hour), 0, "asked to wait 1h0m0s, above MaxWait of 2m0s"},
 			{ration.RetryPolicy{MaxWait: time.Second}, ration.Throttled(errBoom, 2*time.Second), 0, "above MaxWait of 1s"},
 		} {
@@ -117,6 +115,30 @@ func TestGivingUpSaysWhyAndDoesNotWait(t *testing.T) {
 			assert.ErrorContains(t, err, c.message)
 			require.NoError(t, do(t.Context(), l, succeed), "nobody is paused")
 			assert.Equal(t, c.elapsed, time.Since(start), c.message)
+		}
+	})
+}
+
+func TestAnErrorThatIsNeverRetriedKeepsItsMessage(t *testing.T) {
+	eachRetrier(t, "", func(t *testing.T, r retrier, l *ration.Limiter) {
+		var starts journal[time.Duration]
+		permanent, never := fmt.Errorf("call: %w", ration.Permanent(errBoom)), func(error) bool { return false }
+		assert.Same(t, permanent, r.call(t.Context(), l, ration.RetryPolicy{If: func(error) bool { return true }}, failing(&starts, permanent)))
+		assert.Same(t, errBoom, r.call(t.Context(), l, ration.RetryPolicy{If: never}, failing(&starts, errBoom)))
+		assert.Same(t, errBoom, r.call(t.Context(), l, ration.RetryPolicy{Attempts: 1}, failing(&starts, errBoom)))
+		assert.Equal(t, seconds(0, 0, 0), starts.all())
+		assert.ErrorContains(t, r.call(t.Context(), l, everySecond, failing(&starts, errOther, permanent)), "2 attempts (the error is permanent): call: boom")
+	})
+}
+
+func TestANewWaitIsObeyedBesideOneThatWasActedOn(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		heard := do(t.Context(), ration.NewLimiter(1), func(context.Context) error { return ration.Throttled(errBoom, time.Minute) })
+		fresh := ration.Throttled(errOther, 9*time.Second)
+		for _, err := range []error{errors.Join(heard, fresh), errors.Join(fresh, heard), fmt.Errorf("%w, %w", ration.Throttled(nil, ms), fresh), ration.Errors{heard, nil, fresh}} {
+			l := ration.NewLimiter(1)
+			require.Error(t, do(t.Context(), l, func(context.Context) error { return err }))
+			assert.Equal(t, 9*time.Second, l.Stats().ResumesIn)
 		}
 	})
 }

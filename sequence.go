@@ -7,6 +7,8 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"time"
+
+	"github.com/ration/ration/internal/sched"
 )
 
 // SequenceOptions configures [Sequence]. The zero value is ready. The functions in it never overlap within one
@@ -57,7 +59,7 @@ func Sequence[In, Out any](fn func(context.Context, In) (Out, error), opts Seque
 		s.init(ctx, Unlimited, s)
 		s.passBaton(nil)
 		s.wait()
-		notReached := cmp.Or(contextError(ctx), errNotReached)
+		notReached := cmp.Or(sched.ContextError(ctx), errNotReached)
 		for i := s.next; i < len(in); i++ {
 			s.errs[i] = notReached
 		}
@@ -68,7 +70,7 @@ func Sequence[In, Out any](fn func(context.Context, In) (Out, error), opts Seque
 // A sequenceSource is a relay: the worker with the baton moves down the list. To retry in the background, it
 // passes the baton to a new worker and stays with its input.
 type sequenceSource[In, Out any] struct {
-	crew
+	pool
 	opts *SequenceOptions[In, Out]
 	fn   func(context.Context, In) (Out, error)
 	in   []In
@@ -86,9 +88,10 @@ type sequenceSource[In, Out any] struct {
 func (s *sequenceSource[In, Out]) pending() bool { return s.batonFree.Load() }
 
 func (s *sequenceSource[In, Out]) passBaton(lastErr error) {
-	if s.lastErr = lastErr; s.next < len(s.in) {
+	s.lastErr = lastErr
+	if s.next < len(s.in) {
 		s.batonFree.Store(true)
-		s.hire()
+		s.spawn()
 	}
 }
 
@@ -98,6 +101,12 @@ func (s *sequenceSource[In, Out]) drain() {
 	}
 	r := &sequenceRunner[In, Out]{sequenceSource: s, hasBaton: true, policy: s.opts.Retry}
 	r.policy.OnRetry = r.onRetry
+	if s.opts.Retry.If != nil {
+		r.policy.If = func(err error) bool {
+			r.takeTurn()
+			return s.opts.Retry.If(err)
+		}
+	}
 	if s.opts.RetryWaitFor != nil {
 		r.policy.Backoff = func(_ int, err error) time.Duration { return s.opts.RetryWaitFor(s.in[r.i], err) }
 	}
@@ -137,17 +146,19 @@ func (r *sequenceRunner[In, Out]) runNext() {
 	r.next++
 	i, in := r.i, r.in[r.i]
 	if i > 0 {
-		_ = sleep(r.ctx, r.gap()) // the attempt reports an ended context
+		sleep(r.ctx, r.gap()) // the attempt reports an ended context
 	}
-	a := attempts{policy: &r.policy, limiter: r.opts.Limiter}
-	out, err := loop(r.ctx, &a, func() (Out, error) {
-		out, err := tryOnce(r.ctx, &a, func(ctx context.Context) (Out, error) { return r.fn(ctx, in) })
-		if r.takeTurn(); err != nil && !a.refused && r.opts.OnError != nil {
-			r.opts.OnError(i, in, err)
+	var out Out
+	c := newCall(r.ctx, r.opts.Limiter, &r.policy)
+	err := c.run(func(permit Permit) {
+		out = try(&c, permit, func(ctx context.Context) (Out, error) { return r.fn(ctx, in) }, nil)
+		r.takeTurn()
+		if c.last.err != nil && r.opts.OnError != nil {
+			r.opts.OnError(i, in, c.last.err)
 		}
-		return out, err
 	}, nil)
-	if a.made == 0 && r.ctx.Err() != nil {
+	r.takeTurn()
+	if c.attempts == 0 && r.ctx.Err() != nil {
 		r.next-- // it was never reached
 	} else {
 		r.conclude(out, err)
@@ -178,7 +189,8 @@ func (r *sequenceRunner[In, Out]) onRetry(attempt int, err error, wait time.Dura
 
 func (r *sequenceRunner[In, Out]) conclude(out Out, err error) {
 	i, opts := r.i, r.opts
-	if r.concluded = true; r.hasBaton {
+	r.concluded = true
+	if r.hasBaton {
 		r.lastErr = err
 	}
 	if err == nil {
@@ -189,7 +201,8 @@ func (r *sequenceRunner[In, Out]) conclude(out Out, err error) {
 		}
 		return
 	}
-	if r.errs[i] = err; opts.StopOnError {
+	r.errs[i] = err
+	if opts.StopOnError {
 		r.fail(err)
 	}
 	opts.Logger.ErrorContext(r.ctx, "ration: gave up", "index", i, "error", err)
@@ -203,7 +216,8 @@ func (r *sequenceRunner[In, Out]) afterGoexit() {
 	if r.hasBaton {
 		defer r.passBaton(ErrGoexit)
 	}
-	if r.takeTurn(); r.concluded {
+	r.takeTurn()
+	if r.concluded {
 		r.errs[r.i] = cmp.Or(r.errs[r.i], ErrGoexit)
 		return
 	}

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -59,18 +60,22 @@ type soaker struct {
 	lookup          func(context.Context, int) (int, error)
 	detached        sync.WaitGroup
 
-	starts journal[time.Duration]
-	began  time.Time
-	leaves map[string]*gauge // slots of the calls that nest no further, by key; "" is the total
+	starts   journal[time.Duration]
+	began    time.Time
+	resource map[string]*gauge // what the calls themselves use, by key; "" is the total
+
+	// Tasks wait for their own goroutines only if forced loans can be seen, as those may exceed a limit.
+	observed bool
+	forced   atomic.Bool
 
 	submitted, settled atomic.Int64
 }
 
 func soak(t *testing.T, seed uint64) *ration.Limiter {
 	r := rand.New(rand.NewPCG(seed, 0))
-	s := &soaker{t: t, limit: 2 + r.IntN(5), keyLimit: 2 + r.IntN(2), began: time.Now(), leaves: map[string]*gauge{}}
+	s := &soaker{t: t, limit: 2 + r.IntN(5), keyLimit: 2 + r.IntN(2), began: time.Now(), resource: map[string]*gauge{}}
 	for _, key := range soakKeys {
-		s.leaves[key] = new(gauge)
+		s.resource[key] = new(gauge)
 	}
 	opts, rated := []ration.LimiterOption{ration.KeyLimit(s.keyLimit)}, r.IntN(2) == 0
 	if rated {
@@ -78,14 +83,19 @@ func soak(t *testing.T, seed uint64) *ration.Limiter {
 	}
 	var observed gauge
 	for _, opt := range []ration.LimiterOption{
-		ration.KeyRate(3, 2*ms), ration.Aging(3 * ms), ration.MaxQueue(20), ration.RetryBudget(0.2),
-		ration.Observe(func(e ration.Event) {
-			observed.add(map[ration.EventKind]int{ration.Started: 1, ration.Finished: -1}[e.Kind])
-		}),
+		ration.KeyRate(3, 2*ms), ration.Aging(3 * ms), ration.MaxQueue(1 + r.IntN(20)), ration.MaxQueueWait(15 * ms), ration.RetryBudget(0.2),
 	} {
 		if r.IntN(5) == 0 {
 			opts = append(opts, opt)
 		}
+	}
+	if s.observed = r.IntN(3) == 0; s.observed {
+		opts = append(opts, ration.Observe(func(e ration.Event) {
+			observed.add(map[ration.EventKind]int{ration.Started: 1, ration.Finished: -1}[e.Kind])
+			if e.Kind == ration.ForcedLoan {
+				s.forced.Store(true)
+			}
+		}))
 	}
 	s.l = ration.NewLimiter(s.limit, opts...)
 	s.queue = ration.NewPriorityQueue[int](s.l)
@@ -114,9 +124,8 @@ func soak(t *testing.T, seed uint64) *ration.Limiter {
 
 	assert.Equal(t, s.submitted.Load(), s.settled.Load(), "each task ends exactly once")
 	assert.Zero(t, observed.running())
-	for key, g := range s.leaves {
+	for key := range s.resource {
 		assertIdle(t, s.view(key))
-		assert.LessOrEqual(t, g.peak(), map[bool]int{true: s.limit, false: s.keyLimit}[key == ""])
 	}
 	if rated {
 		assertRate(t, s.starts.all(), soakRate, soakPeriod)
@@ -233,27 +242,59 @@ func (s *soaker) fetch(ctx context.Context, r *rand.Rand, view *ration.Limiter, 
 	return errOf(io.ReadAll(resp.Body))
 }
 
-// body is one attempt's work. It either occupies its slots for a while or fans out to nested calls.
+// use occupies the resource for a while.
+func (s *soaker) use(r *rand.Rand, key string, weight int) {
+	count := func(slots int) {
+		s.resource[""].add(slots)
+		if key != "" {
+			s.resource[key].add(slots)
+		}
+	}
+	count(weight)
+	// Without an observer, all that is known is that no loan is forced in the first second.
+	if !s.forced.Load() && (s.observed || time.Since(s.began) < time.Second) {
+		assert.LessOrEqual(s.t, s.resource[""].running(), s.limit)
+		assert.True(s.t, key == "" || s.resource[key].running() <= s.keyLimit)
+	}
+	nap(r, 3)
+	count(-weight)
+}
+
+// nest makes calls inside a task, in one of the ways that programs do.
+func (s *soaker) nest(ctx context.Context, r *rand.Rand, children, depth int, use func()) {
+	seed := r.Uint64()
+	child := func(ctx context.Context, i int) error {
+		s.call(ctx, seed+uint64(i), depth-1)
+		return nil
+	}
+	switch style := r.IntN(8); {
+	case style == 0:
+		s.detach(context.WithoutCancel(ctx), seed, depth-1)
+	case style == 1 && s.observed:
+		var wg sync.WaitGroup
+		for i := range children {
+			wg.Go(func() { _ = child(ctx, i) })
+		}
+		wg.Wait()
+	case style == 2:
+		for range ration.Stream(ctx, slices.Values(upTo(children)), 2, valued(child)) {
+			use()
+		}
+	default:
+		_ = fanOuts[r.IntN(len(fanOuts))].run(ctx, children, 2, child)
+	}
+}
+
+// body is one attempt's work. It uses the resource itself, before and after any nested calls.
 func (s *soaker) body(ctx context.Context, r *rand.Rand, key string, weight, depth int) error {
 	s.starts.add(time.Since(s.began))
-	if children := r.IntN(4); depth > 0 && children > 0 {
-		seed := r.Uint64()
-		if r.IntN(8) == 0 {
-			s.detach(context.WithoutCancel(ctx), seed-1, depth-1)
+	use := func() { s.use(r, key, weight) }
+	use()
+	for range 2 {
+		if children := r.IntN(5) - 1; depth > 0 && children > 0 {
+			s.nest(ctx, r, children, depth, use)
+			use()
 		}
-		_ = fanOuts[r.IntN(len(fanOuts))].run(ctx, children, 2, func(ctx context.Context, i int) error {
-			s.call(ctx, seed+uint64(i), depth-1)
-			return nil
-		})
-	} else {
-		count := func(slots int) {
-			if s.leaves[""].add(slots); key != "" {
-				s.leaves[key].add(slots)
-			}
-		}
-		count(weight)
-		nap(r, 3)
-		count(-weight)
 	}
 	switch r.IntN(30) {
 	case 0:

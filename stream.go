@@ -5,6 +5,9 @@ import (
 	"iter"
 	"math"
 	"sync"
+
+	"github.com/ration/ration/internal/container"
+	"github.com/ration/ration/internal/sched"
 )
 
 // Stream calls fn on every value of in, at most limit at a time, and yields each outcome in input order. An
@@ -58,9 +61,9 @@ type streamSource[In, Out any] struct {
 	unlimited bool
 
 	// Guarded by the feed's lock.
-	finished sync.Cond         // the consumer waits here
-	results  ring[result[Out]] // one for each task that has started and is not yet fetched by the consumer
-	fetched  int               // the input position of the first of those
+	finished sync.Cond                   // the consumer waits here
+	results  container.Ring[result[Out]] // one for each task that has started and is not yet fetched by the consumer
+	fetched  int                         // the input position of the first of those
 	inputEnd bool
 	inputErr error
 }
@@ -73,16 +76,16 @@ func (s *streamSource[In, Out]) readAll(in iter.Seq[In]) {
 		s.finished.Signal()
 		s.mu.Unlock()
 	}()
-	s.guard(func() { s.read(in) }, func() { err = ErrGoexit })
+	s.guard(func() { s.read(in, nil) }, func() { err = ErrGoexit })
 }
 
 func (s *streamSource[In, Out]) drain() {
 	var position int
 	s.guard(func() {
 		s.mu.Lock()
-		for s.backlog.size > 0 && !s.halted() {
-			position = s.fetched + s.results.size
-			s.results.push(result[Out]{})
+		for s.backlog.Len() > 0 && !s.halted() {
+			position = s.fetched + s.results.Len()
+			s.results.Push(result[Out]{})
 			value, err := s.fn(s.ctx, s.takeAndUnlock())
 			s.lockAndStore(position, value, withCause(s.parent, err))
 		}
@@ -96,7 +99,7 @@ func (s *streamSource[In, Out]) drain() {
 
 func (s *streamSource[In, Out]) lockAndStore(position int, value Out, err error) {
 	s.mu.Lock()
-	*s.results.at(position - s.fetched) = result[Out]{value, err, true}
+	*s.results.At(position - s.fetched) = result[Out]{value, err, true}
 	if position == s.fetched {
 		s.finished.Signal()
 	}
@@ -107,7 +110,7 @@ func (s *streamSource[In, Out]) lockAndStore(position int, value Out, err error)
 func (s *streamSource[In, Out]) followConsumer() {
 	if s.unlimited {
 		s.capacity = math.MaxInt
-		if s.results.size > smallBuffer && s.results.at(0).done {
+		if s.results.Len() > mostReadAhead && s.results.At(0).done {
 			s.capacity = 0
 		}
 	}
@@ -129,24 +132,34 @@ func (s *streamSource[In, Out]) exchange(spent []result[Out]) (ready []result[Ou
 	s.held -= len(spent)
 	s.followConsumer()
 	s.wakeReader()
-	for !s.failed.Load() { // only a panic fails a stream while it is being consumed
-		for len(ready) < cap(ready) && s.results.size > 0 && s.results.at(0).done {
-			ready = append(ready, s.results.pop())
-			s.fetched++
-		}
-		switch {
-		case len(ready) > 0:
-			return ready, true
-		case s.results.size > 0:
-		case s.skipped():
-			return append(ready, result[Out]{err: contextError(s.parent)}), false
-		case s.inputEnd && s.backlog.size == 0:
-			if s.inputErr != nil {
-				ready = append(ready, result[Out]{err: s.inputErr})
-			}
-			return ready, false
-		}
-		s.finished.Wait()
+	for !s.hasNews() {
+		s.await(&s.finished, s.gate, s.hasNews)
+	}
+	if s.failed.Load() { // only a panic fails a stream while it is being consumed
+		return ready, false
+	}
+	for len(ready) < cap(ready) && s.results.Len() > 0 && s.results.At(0).done {
+		ready = append(ready, s.results.Pop())
+		s.fetched++
+	}
+	switch {
+	case len(ready) > 0:
+		return ready, true
+	case s.skipped():
+		ready = append(ready, result[Out]{err: sched.ContextError(s.parent)})
+	case s.inputErr != nil:
+		ready = append(ready, result[Out]{err: s.inputErr})
 	}
 	return ready, false
+}
+
+// hasNews reports whether the next outcome is ready or the stream is over.
+func (s *streamSource[In, Out]) hasNews() bool {
+	if s.failed.Load() {
+		return true
+	}
+	if s.results.Len() > 0 {
+		return s.results.At(0).done
+	}
+	return s.skipped() || s.inputEnd && s.backlog.Len() == 0
 }

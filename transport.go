@@ -2,10 +2,13 @@ package ration
 
 import (
 	"cmp"
+	"fmt"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
+
+	"github.com/ration/ration/internal/httpx"
+	"github.com/ration/ration/internal/sched"
 )
 
 // A Transport is an [http.RoundTripper] that limits and retries requests, and learns each host's limit from its
@@ -18,7 +21,7 @@ import (
 // idempotent and its body can be replayed. Any other replayable request is retried only after a 429 or a failure to
 // connect. When it stops retrying, the last response is returned, unread, with a nil error.
 type Transport struct {
-	Base    http.RoundTripper // nil: like http.DefaultTransport, with enough idle connections per host
+	Base    http.RoundTripper // nil: http.DefaultTransport as of the first request, with more idle connections
 	Limiter *Limiter          // nil: its own, with no fixed limit, which still learns from pushback
 
 	// Retry's If can only rule out retries. It and OnRetry see a response as a [*StatusError]. If and Backoff run
@@ -32,79 +35,64 @@ type Transport struct {
 	once     sync.Once
 	base     http.RoundTripper
 	limiter  *Limiter
-	lastHost atomic.Pointer[hostView]
+	lastHost atomic.Pointer[hostKey]
 }
 
-// A hostView spares a run of requests to one host the making of its key.
-type hostView struct {
-	scheme, host string
-	limiter      *Limiter
+// A hostKey spares a run of requests to one host the making of its key.
+type hostKey struct{ scheme, host, key string }
+
+// A StatusError stands for a response that a [Transport] may retry, in [RetryPolicy]'s functions and in events.
+type StatusError struct{ StatusCode int }
+
+// Error quotes nothing from the request or the response but the code.
+func (e *StatusError) Error() string {
+	return fmt.Sprintf("ration: HTTP %d %s", e.StatusCode, http.StatusText(e.StatusCode))
 }
 
 func (t *Transport) init() {
-	if t.base, t.limiter = t.Base, t.Limiter; t.limiter == nil {
-		t.limiter = NewLimiter(Unlimited)
-	}
+	t.base, t.limiter = t.Base, t.Limiter
 	if t.base == nil {
-		t.base = defaultBase()
+		t.base = httpx.DefaultBase()
+	}
+	if t.limiter == nil {
+		t.limiter = NewLimiter(Unlimited)
 	}
 }
 
 // CloseIdleConnections calls Base's method of that name, if it has one.
 func (t *Transport) CloseIdleConnections() {
 	t.once.Do(t.init)
-	closeIdleConnections(t.base)
+	httpx.CloseIdleConnections(t.base)
 }
 
 // RoundTrip implements [http.RoundTripper]. If the request's context ends while it waits or backs off, the error
 // matches the context's and the last failure, if there was one.
 func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	t.once.Do(t.init)
-	if d, ok := t.base.(*replacedDefault); ok && d.cameBack(req) {
-		return d.RoundTrip(req)
+	if httpx.CameBack(req, t.base) {
+		return t.base.RoundTrip(req)
 	}
-	x := exchange{base: t.base, req: req, body: req.Body}
+	x := exchange{call: newCall(req.Context(), t.limiter, &t.Retry), base: t.base, req: req, body: req.Body, lends: t.Limiter != nil}
 	defer x.cleanUp()
 	if err := cmp.Or(t.Retry.check(), checkNotNil("the request's URL", req.URL == nil)); err != nil {
 		return nil, err
 	}
-	x.attempts = attempts{policy: &t.Retry, limiter: t.limiterFor(req), private: t.Limiter == nil}
-	_, err := loop(req.Context(), &x.attempts, x.try, x.prepareRetry)
-	switch resp := x.resp; {
-	case resp != nil && (err == nil || !x.refused):
-		x.resp = nil
-		return resp, nil
-	case x.unretried != nil && !x.refused:
-		return nil, x.unretried // as it is, since http.Client looks for some errors by type
-	}
-	return nil, err
-}
-
-func (t *Transport) limiterFor(req *http.Request) *Limiter {
+	x.request.Holder = sched.Response
 	switch {
 	case t.Key != nil:
-		return t.limiter.Key(t.Key(req))
-	case t.limiter.view.keyed:
-		return t.limiter
+		x.request.Key = t.Key(req)
+	case !x.request.Keyed:
+		x.request.Key = t.hostKey(req)
 	}
-	last := t.lastHost.Load()
-	if last == nil || last.host != req.URL.Host || last.scheme != req.URL.Scheme {
-		last = &hostView{req.URL.Scheme, req.URL.Host, t.limiter.Key(hostKey(req))}
-		t.lastHost.Store(last)
-	}
-	return last.limiter
+	x.request.Keyed = true
+	return x.roundTrip()
 }
 
-func hostKey(req *http.Request) string {
-	u := req.URL
-	host, port := strings.ToLower(strings.TrimSuffix(u.Hostname(), ".")), strings.TrimLeft(u.Port(), "0")
-	if port == "" {
-		if port = "80"; strings.EqualFold(u.Scheme, "https") {
-			port = "443"
-		}
+func (t *Transport) hostKey(req *http.Request) string {
+	last := t.lastHost.Load()
+	if last == nil || last.host != req.URL.Host || last.scheme != req.URL.Scheme {
+		last = &hostKey{req.URL.Scheme, req.URL.Host, httpx.HostKey(req.URL)}
+		t.lastHost.Store(last)
 	}
-	if strings.Contains(host, ":") {
-		return "[" + host + "]:" + port
-	}
-	return host + ":" + port
+	return last.key
 }

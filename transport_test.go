@@ -244,7 +244,8 @@ func TestTheRequestBodyIsClosedIfItIsNeverSent(t *testing.T) {
 
 func TestClientTimeoutDuringBackOffIsATimeoutAndKeepsTheStatus(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := ration.NewLimiter(1, ration.Rate(1, time.Hour))
+		l := ration.NewLimiter(1)
+		time.AfterFunc(ms, l.Pause)
 		client := &http.Client{Transport: &ration.Transport{Limiter: l, Base: base(func(*http.Request) (*http.Response, error) { return reply(500, nil), nil })}}
 		ctx, cancel := context.WithTimeoutCause(t.Context(), time.Minute, errOther)
 		defer cancel()

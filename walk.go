@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 )
 
 // Walk visits roots and, to any depth, the children that visit returns, at most limit at a time. It goes depth
@@ -21,15 +22,15 @@ func Walk[T any](ctx context.Context, roots []T, limit int, visit func(context.C
 	s := &treeSource[T]{visit: visit, stack: slices.Clone(roots)}
 	slices.Reverse(s.stack)
 	s.init(ctx, limit, s)
-	s.hire()
+	s.spawn()
 	s.wait()
 	return s.outcome(s.pending())
 }
 
 type treeSource[T any] struct {
-	crew
+	pool
 	visit func(context.Context, T) ([]T, error)
-	mu    busyMutex
+	mu    sync.Mutex
 	stack []T // the next node is last
 }
 
@@ -68,7 +69,7 @@ func (s *treeSource[T]) exchange(children []T) (node T, ok bool) {
 	}
 	s.mu.Unlock()
 	if ok && last > 0 {
-		s.hire()
+		s.spawn()
 	}
 	return node, ok
 }

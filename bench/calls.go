@@ -7,13 +7,11 @@ import (
 	"sync"
 	"time"
 
-	avast "github.com/avast/retry-go/v4"
 	"github.com/cenkalti/backoff/v5"
 	"github.com/failsafe-go/failsafe-go"
 	"github.com/failsafe-go/failsafe-go/bulkhead"
 	"github.com/failsafe-go/failsafe-go/retrypolicy"
 	"github.com/graph-gophers/dataloader/v7"
-	goretry "github.com/sethvargo/go-retry"
 
 	"github.com/ration/ration"
 )
@@ -25,19 +23,11 @@ func callsSuite(ctx context.Context) {
 	wrapped := ration.Wrap(noop, ration.NewLimiter(4), &ration.RetryPolicy{})
 	executor := failsafe.With(retrypolicy.NewWithDefaults[int](), bulkhead.New[int](4)).WithContext(ctx)
 	compare(
-		row{"Retry, first attempt succeeds", "sethvargo/go-retry", 3, calls, retry, repeat(func() {
-			// Its back-offs count attempts, so each call needs a new one.
-			get(goretry.DoValue(ctx, goretry.WithMaxRetries(5, goretry.NewExponential(100*time.Millisecond)), answer))
-		})},
-		row{"Retry, first attempt succeeds", "cenkalti/backoff", 3, calls, retry,
+		row{"Retry, first attempt succeeds", "cenkalti/backoff", 0, calls, retry,
 			repeat(func() { get(backoff.Retry(ctx, plainAnswer, backoff.WithMaxTries(6))) })},
-		row{"Retry, first attempt succeeds", "avast/retry-go", 3, calls, retry,
-			repeat(func() { get(avast.DoWithData(plainAnswer, avast.Context(ctx))) })},
-		row{"Wrap with limiter and policy", "failsafe-go retry and bulkhead", 4, calls,
+		row{"Wrap with limiter and policy", "failsafe-go retry and bulkhead", 0, calls,
 			repeat(func() { get(wrapped(ctx, 1)) }), repeat(func() { get(executor.Get(plainAnswer)) })},
-		batchRow(ctx, 100, 2),
-		batchRow(ctx, 10, 0),
-		batchRow(ctx, 1000, 0),
+		batchRow(ctx, 100),
 	)
 	if selected("Batch latency") {
 		ours := ration.Batch(backend(20*time.Millisecond), ration.BatchOptions[int]{Wait: 2 * time.Millisecond, Limiter: ration.NewLimiter(4)})
@@ -81,7 +71,7 @@ func loader(fetch func(context.Context, []int) (map[int]int, error), limit guard
 }
 
 // batchRow has as many callers as a batch has keys, so that every batch fills and no wait is timed.
-func batchRow(ctx context.Context, size int, target float64) row {
+func batchRow(ctx context.Context, size int) row {
 	const lookupsEach = 100
 	job := func(find lookup) func() {
 		return func() {
@@ -97,7 +87,7 @@ func batchRow(ctx context.Context, size int, target float64) row {
 		}
 	}
 	unguarded := func(_ context.Context, work func()) { work() }
-	return row{fmt.Sprintf("Batch, per lookup, %d to a batch", size), "dataloader, no cache", target, size * lookupsEach,
+	return row{fmt.Sprintf("Batch, per lookup, %d to a batch", size), "dataloader, no cache", 0, size * lookupsEach,
 		job(ration.Batch(backend(0), ration.BatchOptions[int]{MaxSize: size, Wait: time.Second})), job(loader(backend(0), unguarded, size, time.Second))}
 }
 

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"runtime"
 	"slices"
+	"syscall"
 	"time"
 )
 
@@ -22,8 +23,8 @@ func compare(rows ...row) { compareAbove(nil, rows...) }
 
 // compareAbove takes the cost of a baseline job, if one is given, off both sides.
 func compareAbove(baseline func(), rows ...row) {
-	fmt.Println("\n| Work | Peer | ration ns | peer ns | Ratio | Target | ration allocs | peer allocs |")
-	fmt.Println("|---|---|--:|--:|--:|---|--:|--:|")
+	fmt.Println("\n| Work | Peer | ration ns | peer ns | Ratio | Target | ration CPU ns | peer CPU ns | ration allocs | peer allocs |")
+	fmt.Println("|---|---|--:|--:|--:|---|--:|--:|--:|--:|")
 	for _, r := range rows {
 		if !selected(r.work + " " + r.peer) {
 			continue
@@ -39,8 +40,9 @@ func compareAbove(baseline func(), rows ...row) {
 			ratios = append(ratios, theirs.sample()/ours.sample())
 		}
 		ratio := median(ratios)
-		fmt.Printf("| %s | %s | %.1f | %.1f | %.2fx | %s | %.3g | %.3g |\n", r.work, r.peer,
-			median(ours.times), median(theirs.times), ratio, verdict(r.target, ratio), median(ours.allocs), median(theirs.allocs))
+		fmt.Printf("| %s | %s | %.1f | %.1f | %.2fx | %s | %.0f | %.0f | %.3g | %.3g |\n", r.work, r.peer,
+			median(ours.times), median(theirs.times), ratio, verdict(r.target, ratio),
+			median(ours.cpu), median(theirs.cpu), median(ours.allocs), median(theirs.allocs))
 	}
 }
 
@@ -60,10 +62,10 @@ func metOrMissed(met bool) string {
 
 // A sampler times a job, repeated to fill about sampleTime. Its figures are per unit.
 type sampler struct {
-	job            func()
-	repeats, units int
-	times, allocs  []float64
-	baseline       *sampler
+	job                func()
+	repeats, units     int
+	times, cpu, allocs []float64
+	baseline           *sampler
 }
 
 func newSampler(job func(), units int) *sampler {
@@ -78,19 +80,27 @@ func (s *sampler) sample() float64 {
 	var before, after runtime.MemStats
 	runtime.GC()
 	runtime.ReadMemStats(&before)
-	start := time.Now()
+	start, startCPU := time.Now(), processorTime()
 	for range s.repeats {
 		s.job()
 	}
-	elapsed := time.Since(start)
+	elapsed, used := time.Since(start), processorTime()-startCPU
 	runtime.ReadMemStats(&after)
 	units := float64(s.repeats * s.units)
 	ns, allocs := float64(elapsed)/units, float64((after.Mallocs-before.Mallocs)*1000/uint64(units))/1000
-	if s.baseline != nil {
-		ns, allocs = ns-s.baseline.times[0], allocs-s.baseline.allocs[0]
+	cpu := float64(used) / units
+	if b := s.baseline; b != nil {
+		ns, cpu, allocs = ns-b.times[0], cpu-b.cpu[0], allocs-b.allocs[0]
 	}
-	s.times, s.allocs = append(s.times, ns), append(s.allocs, allocs)
+	s.times, s.cpu, s.allocs = append(s.times, ns), append(s.cpu, cpu), append(s.allocs, allocs)
 	return ns
+}
+
+// processorTime is what the process has used so far, on all cores.
+func processorTime() time.Duration {
+	var usage syscall.Rusage
+	check(syscall.Getrusage(syscall.RUSAGE_SELF, &usage))
+	return time.Duration(usage.Utime.Nano() + usage.Stime.Nano())
 }
 
 func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }

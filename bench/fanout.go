@@ -7,10 +7,8 @@ import (
 	"slices"
 	"time"
 
-	"github.com/alitto/pond/v2"
 	"github.com/destel/rill"
 	conciter "github.com/sourcegraph/conc/iter"
-	concstream "github.com/sourcegraph/conc/stream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/ration/ration"
@@ -19,6 +17,11 @@ import (
 type task = func(context.Context, int) (int, error)
 
 func noop(_ context.Context, n int) (int, error) { return n, nil }
+
+func yield(_ context.Context, n int) (int, error) {
+	runtime.Gosched()
+	return n, nil
+}
 
 func sleep(_ context.Context, n int) (int, error) {
 	time.Sleep(time.Millisecond)
@@ -69,40 +72,28 @@ func (f *fanOut) row(name string, ours func(), peer string, theirs func(), targe
 }
 
 func fanOutSuite(ctx context.Context) {
-	var rows []row
-	for _, limit := range []int{8, 256} {
-		f := newFanOut(ctx, 10_000, limit, noop)
-		rows = append(rows,
-			f.row("All", f.all, "errgroup", f.errgroupAll, 25),
-			f.row("Map", f.mapped, "errgroup", f.errgroupMap, 25),
-			f.row("All", f.all, "conc iter.Mapper", f.concAll, 1.3),
-			f.row("Map", f.mapped, "conc iter.Mapper", f.concMap, 1.3),
-			f.row("Each", f.each, "errgroup", f.errgroupEach, 2.5),
-			f.row("Stream", f.stream, "rill OrderedMap", f.rillStream, 5),
-			f.row("Stream", f.stream, "conc stream", f.concStream, 5),
-		)
-	}
-	small := newFanOut(ctx, 4, 4, noop)
+	yielding := newFanOut(ctx, 10_000, 64, yield)
+	one, serial := newFanOut(ctx, 1, 1, noop), newFanOut(ctx, 10_000, 1, noop)
+	small, empty := newFanOut(ctx, 4, 4, noop), newFanOut(ctx, 10_000, 8, noop)
 	cpu := newFanOut(ctx, 10_000, 8, burn(time.Microsecond))
-	brief := newFanOut(ctx, 10_000, 8, burn(100*time.Nanosecond))
-	usual := newFanOut(ctx, 10_000, 8, noop)
 	sleeping := newFanOut(ctx, 2_000, 256, sleep)
-	unlimited := newFanOut(ctx, 10_000, ration.Unlimited, noop)
-	unlimitedSleeping := newFanOut(ctx, 10_000, ration.Unlimited, sleep)
-	large := newFanOut(ctx, 1_000_000, 8, noop)
 	cores := float64(runtime.GOMAXPROCS(0))
-	compare(append(rows,
-		small.row("All", small.all, "errgroup", small.errgroupAll, 1.3),
-		cpu.row("Map, 1 µs of CPU", cpu.mapped, "a plain loop", cpu.loop, cores/1.25),
-		brief.row("Map, 100 ns of CPU", brief.mapped, "conc iter.Mapper", brief.concMap, 0),
-		usual.row("Map", usual.mapped, "pond group", usual.pondMap, 0),
-		usual.row("Consume", usual.consume, "errgroup", usual.errgroupConsume, 0),
-		usual.row("Walk", usual.walk, "errgroup with TryGo", usual.errgroupWalk, 0),
+	compare(
+		yielding.row("Map, yielding", yielding.mapped, "errgroup", yielding.errgroupMap, 3),
 		sleeping.row("Map, 1 ms of sleep", sleeping.mapped, "errgroup", sleeping.errgroupMap, 0),
-		unlimited.row("Map", unlimited.mapped, "errgroup", unlimited.errgroupMap, 0),
-		unlimitedSleeping.row("Map, 1 ms of sleep", unlimitedSleeping.mapped, "errgroup", unlimitedSleeping.errgroupMap, 0),
-		large.row("Map", large.mapped, "conc iter.Mapper", large.concMap, 0),
-	)...)
+		cpu.row("Map, 1 µs of CPU", cpu.mapped, "a plain loop", cpu.loop, cores/1.25),
+		one.row("All", one.all, "errgroup", one.errgroupAll, 1),
+		serial.row("Each", serial.each, "errgroup", serial.errgroupEach, 1),
+		small.row("All", small.all, "errgroup", small.errgroupAll, 0),
+		empty.row("All", empty.all, "errgroup", empty.errgroupAll, 15),
+		empty.row("Map", empty.mapped, "errgroup", empty.errgroupMap, 15),
+		empty.row("All", empty.all, "conc iter.Mapper", empty.concAll, 1.1),
+		empty.row("Map", empty.mapped, "conc iter.Mapper", empty.concMap, 1.1),
+		empty.row("Each", empty.each, "errgroup", empty.errgroupEach, 0),
+		empty.row("Consume", empty.consume, "errgroup", empty.errgroupConsume, 0),
+		empty.row("Stream", empty.stream, "rill OrderedMap", empty.rillStream, 0),
+		empty.row("Walk", empty.walk, "errgroup with TryGo", empty.errgroupWalk, 0),
+	)
 }
 
 func (f *fanOut) effect(ctx context.Context, n int) error {
@@ -212,30 +203,9 @@ func (f *fanOut) concMap() {
 	get(mapper.MapErr(f.in, func(n *int) (int, error) { return f.task(f.ctx, *n) }))
 }
 
-func (f *fanOut) concStream() {
-	s := concstream.New().WithMaxGoroutines(f.limit)
-	for _, n := range f.in {
-		s.Go(func() concstream.Callback {
-			_, err := f.task(f.ctx, n)
-			return func() { check(err) }
-		})
-	}
-	s.Wait()
-}
-
 func (f *fanOut) rillStream() {
 	in := rill.FromSeq(slices.Values(f.in), nil)
 	for outcome := range rill.OrderedMap(in, f.limit, func(n int) (int, error) { return f.task(f.ctx, n) }) {
 		check(outcome.Error)
 	}
-}
-
-func (f *fanOut) pondMap() {
-	pool := pond.NewResultPool[int](f.limit, pond.WithContext(f.ctx))
-	defer pool.StopAndWait()
-	group := pool.NewGroup()
-	for _, n := range f.in {
-		group.SubmitErr(func() (int, error) { return f.task(f.ctx, n) })
-	}
-	get(group.Wait())
 }

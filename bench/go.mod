@@ -6,14 +6,12 @@ replace github.com/ration/ration => ../
 
 require (
 	github.com/alitto/pond/v2 v2.7.1
-	github.com/avast/retry-go/v4 v4.7.0
 	github.com/cenkalti/backoff/v5 v5.0.3
 	github.com/destel/rill v0.9.0
 	github.com/failsafe-go/failsafe-go v0.9.8
 	github.com/graph-gophers/dataloader/v7 v7.1.0
 	github.com/hashicorp/go-retryablehttp v0.7.8
 	github.com/ration/ration v0.0.0-00010101000000-000000000000
-	github.com/sethvargo/go-retry v0.7.0
 	github.com/sourcegraph/conc v0.3.0
 	golang.org/x/sync v0.25.0
 )

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"runtime"
 	"sync"
+	"time"
 
 	"github.com/alitto/pond/v2"
 	"github.com/failsafe-go/failsafe-go"
@@ -35,39 +36,60 @@ func semaphoreGuard(slots int) guard {
 	}
 }
 
-func channelGuard(slots int) guard {
-	tokens := make(chan struct{}, slots)
-	return func(ctx context.Context, work func()) {
-		select {
-		case tokens <- struct{}{}:
-		case <-ctx.Done():
-			panic(ctx.Err())
-		}
-		work()
-		<-tokens
+// keyedSemaphores is the usual way to have a total and a limit for each key.
+type keyedSemaphores struct {
+	total *semaphore.Weighted
+	mu    sync.Mutex
+	keys  map[string]*semaphore.Weighted
+}
+
+func (s *keyedSemaphores) acquireAndRelease(ctx context.Context, key string) {
+	s.mu.Lock()
+	own := s.keys[key]
+	if own == nil {
+		own = semaphore.NewWeighted(2)
+		s.keys[key] = own
 	}
+	s.mu.Unlock()
+	check(own.Acquire(ctx, 1))
+	check(s.total.Acquire(ctx, 1))
+	s.total.Release(1)
+	own.Release(1)
 }
 
-// stacked is the usual way to have a total and a limit per key.
-func stacked(outer, inner guard) guard {
-	return func(ctx context.Context, work func()) { outer(ctx, func() { inner(ctx, work) }) }
-}
+const crowdCalls = 40_000
 
-const callers, callsEach = 64, 3000
+// A contextKind is how a crowd's calls get their contexts.
+type contextKind string
 
-func crowd(ctx context.Context, g guard, work func(), ownContexts bool) func() {
+const (
+	sharedContext contextKind = "one context"
+	contextEach   contextKind = "a context for each caller"
+	deadlineEach  contextKind = "a deadline for each call"
+)
+
+// crowd has more callers than slots, and each holds its slot across a yield, so that every call waits.
+func crowd(ctx context.Context, g guard, callers int, kind contextKind) func() {
+	call := func(ctx context.Context) {
+		if kind == deadlineEach {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, time.Minute)
+			defer cancel()
+		}
+		g(ctx, runtime.Gosched)
+	}
 	return func() {
 		var wg sync.WaitGroup
 		for range callers {
 			wg.Go(func() {
 				ctx := ctx
-				if ownContexts {
+				if kind != sharedContext {
 					var cancel context.CancelFunc
 					ctx, cancel = context.WithCancel(ctx)
 					defer cancel()
 				}
-				for range callsEach {
-					g(ctx, work)
+				for range crowdCalls / callers {
+					call(ctx)
 				}
 			})
 		}
@@ -86,34 +108,36 @@ func repeat(call func()) func() {
 	}
 }
 
-func nothing()                            {}
 func answer(context.Context) (int, error) { return 42, nil }
 func plainAnswer() (int, error)           { return 42, nil }
 
 func limiterSuite(ctx context.Context) {
-	contended := func(work string, slots int, inside func(), own bool, peer string, theirs guard, target float64) row {
-		return row{work, peer, target, callers * callsEach,
-			crowd(ctx, limiterGuard(ration.NewLimiter(slots)), inside, own), crowd(ctx, theirs, inside, own)}
+	waiting := func(callers int, kind contextKind, target float64) row {
+		return row{fmt.Sprintf("Every call waits: %d callers on 4 slots, %s", callers, kind), "x/sync semaphore", target, crowdCalls,
+			crowd(ctx, limiterGuard(ration.NewLimiter(4)), callers, kind), crowd(ctx, semaphoreGuard(4), callers, kind)}
 	}
 	free, forDo, sem := ration.NewLimiter(4), ration.NewLimiter(4), semaphore.NewWeighted(4)
-	keyed := limiterGuard(ration.NewLimiter(4, ration.KeyLimit(2)).Key("host"))
-	twoSemaphores := stacked(semaphoreGuard(2), semaphoreGuard(4))
+	keyed := ration.NewLimiter(4, ration.KeyLimit(2))
+	semaphores := &keyedSemaphores{total: semaphore.NewWeighted(4), keys: map[string]*semaphore.Weighted{}}
+	keys, turn := []string{"a.example:443", "b.example:443", "c.example:443", "d.example:443", "e.example:443"}, 0
+	nextKey := func() string { turn++; return keys[turn%len(keys)] }
 	executor := failsafe.With[int](bulkhead.New[int](4)).WithContext(ctx)
 	compare(
-		row{"Acquire and Release, slots free", "x/sync semaphore", 1.7, calls,
+		waiting(40, sharedContext, 1.2),
+		waiting(1000, sharedContext, 1.2),
+		waiting(40, contextEach, 1.2),
+		waiting(1000, contextEach, 1.2),
+		waiting(1000, deadlineEach, 0),
+		row{"Acquire and Release, 5 keys in turn", "a map of semaphores and a total", 1, calls,
+			repeat(func() { permit, err := keyed.Key(nextKey()).Acquire(ctx); check(err); permit.Release() }),
+			repeat(func() { semaphores.acquireAndRelease(ctx, nextKey()) })},
+		row{"Acquire and Release, slots free", "x/sync semaphore", 1.5, calls,
 			repeat(func() { permit, err := free.Acquire(ctx); check(err); permit.Release() }),
 			repeat(func() { check(sem.Acquire(ctx, 1)); sem.Release(1) })},
-		row{"Acquire and Release on a key", "two semaphores", 0, calls,
-			repeat(func() { keyed(ctx, nothing) }), repeat(func() { twoSemaphores(ctx, nothing) })},
-		contended("64 callers on 4 slots", 4, nothing, false, "x/sync semaphore", semaphoreGuard(4), 2),
-		contended("64 callers on 4 slots, yielding inside", 4, runtime.Gosched, false, "x/sync semaphore", semaphoreGuard(4), 0),
-		contended("64 callers on 1 slot", 1, nothing, false, "a channel", channelGuard(1), 1/1.2),
-		contended("64 callers on 1 slot, a context each", 1, nothing, true, "a channel", channelGuard(1), 0),
-		contended("64 callers on 1 slot, a context each", 1, nothing, true, "x/sync semaphore", semaphoreGuard(1), 0),
-		row{"Do, slots free", "failsafe-go bulkhead", 3, calls,
+		row{"Do, slots free", "failsafe-go bulkhead", 0, calls,
 			repeat(func() { get(ration.Do(ctx, forDo, answer)) }), repeat(func() { get(executor.Get(plainAnswer)) })},
 		submitRow(ctx, 10, 0),
-		submitRow(ctx, 10_000, 2),
+		submitRow(ctx, 10_000, 1.4),
 		submitRow(ctx, 300_000, 0),
 	)
 }

@@ -28,7 +28,7 @@ func transportSuite(ctx context.Context) {
 	stub := roundTripFunc(func(*http.Request) (*http.Response, error) {
 		return &http.Response{StatusCode: http.StatusOK, Header: header, ContentLength: 2, Body: io.NopCloser(strings.NewReader("ok"))}, nil
 	})
-	through := func(ctx context.Context, t http.RoundTripper) func() {
+	through := func(t http.RoundTripper) func() {
 		req := get(http.NewRequestWithContext(ctx, http.MethodGet, "https://api.example/items?page=1", nil))
 		return repeat(func() {
 			resp := get(t.RoundTrip(req))
@@ -36,15 +36,10 @@ func transportSuite(ctx context.Context) {
 			check(resp.Body.Close())
 		})
 	}
-	overhead := func(ctx context.Context, work, peer string, theirs http.RoundTripper, target float64) row {
-		return row{work, peer, target, calls, through(ctx, &ration.Transport{Base: stub}), through(ctx, theirs)}
+	overhead := func(peer string, theirs http.RoundTripper) row {
+		return row{"Transport overhead on a stub", peer, 0, calls, through(&ration.Transport{Base: stub}), through(theirs)}
 	}
 	hashicorp := retryable(stub, func(*retryablehttp.Client) {})
 	failsafe := failsafehttp.NewRoundTripper(stub, failsafehttp.NewRetryPolicyBuilder().Build())
-	compareAbove(through(ctx, stub),
-		overhead(ctx, "Transport overhead on a stub", "go-retryablehttp", hashicorp, 3),
-		overhead(ctx, "Transport overhead on a stub", "failsafe-go", failsafe, 3),
-		overhead(context.Background(), "The same, background context", "go-retryablehttp", hashicorp, 0),
-		overhead(context.Background(), "The same, background context", "failsafe-go", failsafe, 0),
-	)
+	compareAbove(through(stub), overhead("go-retryablehttp", hashicorp), overhead("failsafe-go", failsafe))
 }

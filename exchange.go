@@ -1,0 +1,151 @@
+package ration
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+
+	"github.com/ration/ration/internal/control"
+	"github.com/ration/ration/internal/httpx"
+)
+
+var errNoResponse = errors.New("ration: Base returned neither a response nor an error")
+
+// An exchange is one request's way through the attempt loop.
+type exchange struct {
+	call
+	base  http.RoundTripper
+	req   *http.Request
+	lends bool // others can reach the limiter, so Base may make nested calls on it
+
+	body   io.ReadCloser  // for the next attempt, until Base takes it over
+	upload *httpx.Upload  // the last attempt's body, if it may be replayed
+	resp   *http.Response // the last attempt's, until it is discarded or returned
+}
+
+// A sentRequest is an attempt that lasts until its response's body is over.
+type sentRequest struct {
+	attempt
+	body   httpx.WatchedBody
+	status error // for observers, if the response was a failure
+}
+
+func (s *sentRequest) ToggleIdle() { s.permit.grant.Lease().ToggleIdle() }
+
+func (s *sentRequest) BodyEnded(err error) {
+	s.end(&verdict{err: cmp.Or(httpx.Redact(err), s.status)}, nil)
+}
+
+// roundTrip returns the last response, whatever its status, unless the call ended while waiting for an attempt.
+func (x *exchange) roundTrip() (resp *http.Response, err error) {
+	err = x.run(x.try, x.prepareRetry)
+	switch {
+	case x.refused:
+		return nil, err
+	case x.resp != nil:
+		resp, x.resp = x.resp, nil
+		return resp, nil
+	case x.last.noRetry == errIsPermanent:
+		return nil, x.last.err // as it is, since http.Client looks for some errors by type
+	}
+	return nil, err
+}
+
+func (x *exchange) cleanUp() {
+	if x.body != nil {
+		x.body.Close()
+	}
+	if x.resp != nil {
+		x.resp.Body.Close()
+	}
+}
+
+func (x *exchange) try(permit Permit) {
+	sent, returned := &sentRequest{attempt: x.begin(permit)}, false
+	defer sent.endUnlessReturned(&returned)
+	req := x.requestFor(&sent.attempt)
+	var err error
+	sent.marker.Run(func() { x.resp, err = x.base.RoundTrip(req) })
+	if err != nil || x.resp == nil {
+		x.resp = nil
+		x.judgeError(&sent.attempt, cmp.Or(err, errNoResponse))
+		returned = true
+		x.advice = sent.end(&verdict{err: httpx.Redact(x.last.err), result: x.last.result}, nil)
+		return
+	}
+	x.resp.Request = x.req
+	x.judgeResponse(sent)
+	x.advice = sent.permit.grant.Report(&x.last.result)
+	returned = true
+	sent.body.Wrap(sent.ctx, x.resp, sent)
+}
+
+// requestFor copies the caller's request only if an attempt needs something else.
+func (x *exchange) requestFor(a *attempt) *http.Request {
+	body := x.body
+	x.body = nil
+	if httpx.HasBody(x.req) && x.req.GetBody != nil {
+		x.upload = httpx.NewUpload(body)
+		body = x.upload
+	}
+	if x.upload == nil && !x.lends && a.cancel == nil {
+		return x.req
+	}
+	req := x.req.WithContext(a.ctx)
+	req.Body = body
+	return req
+}
+
+func (x *exchange) judgeError(a *attempt, err error) {
+	if withURL, ok := err.(*url.Error); ok { // from a Base that wraps a client; the URL may hold secrets
+		err = withURL.Err
+	}
+	err = cmp.Or(x.ctx.Err(), err) // HTTP/1 would give only the cause
+	x.accept(a, err, httpx.JudgeError(x.req, err))
+}
+
+func (x *exchange) judgeResponse(sent *sentRequest) {
+	v := httpx.JudgeResponse(x.req, x.resp)
+	if v.Outcome != control.Success {
+		sent.status = &StatusError{StatusCode: x.resp.StatusCode}
+	}
+	x.accept(&sent.attempt, sent.status, v)
+}
+
+// accept makes v the verdict on the last attempt.
+func (x *exchange) accept(a *attempt, err error, v httpx.Verdict) {
+	x.last = verdict{err: err, wait: v.Wait}
+	x.last.result.Outcome, x.last.result.Wait = v.Outcome, v.Pause
+	if !v.Retryable {
+		x.last.noRetry = errIsPermanent
+	}
+	x.weigh(a)
+	x.last.markHeard()
+}
+
+// prepareRetry lets go of the last response only when it has a body to send again.
+func (x *exchange) prepareRetry() error {
+	x.body = x.req.Body
+	if x.upload != nil {
+		x.body = nil
+		if x.resp != nil && x.resp.ProtoMajor == 1 {
+			x.upload.AwaitEnd()
+		}
+		if err := x.upload.Stop(x.ctx); err != nil {
+			return err
+		}
+		body, err := x.req.GetBody()
+		if err != nil {
+			return fmt.Errorf("the request's body cannot be replayed: %w", err)
+		}
+		x.body = body
+	}
+	if x.resp != nil {
+		httpx.Discard(x.resp)
+		x.resp = nil
+	}
+	return nil
+}

@@ -1,0 +1,173 @@
+package sched
+
+import (
+	"context"
+	"sync"
+)
+
+// A Holder is what will hold a call's slots.
+type Holder uint8
+
+const (
+	Function Holder = iota // a function that ration calls, and whose nested calls may borrow them
+	Response               // a function, and then the response that it returns
+	Permit                 // a value that the caller releases
+)
+
+// A Request is one attempt's wish to start.
+type Request struct {
+	Target
+	Holder  Holder
+	Attempt int   // counted from 1
+	Place   Place // from an earlier attempt's Grant
+	NoWait  bool  // fail with ErrQueueFull instead
+}
+
+// AcquirePermit is Acquire for a Permit. It spares the usual one, which takes a free slot, the rest of a Request.
+func (s *Scheduler) AcquirePermit(ctx context.Context, t Target) (Grant, error) {
+	if !t.Keyed && ctx.Err() == nil && !s.hasLeases.Load() && s.fast.acquire(t.Weight) {
+		return Grant{s: s, key: &s.keys.keyless, weight: t.Weight}, nil
+	}
+	return s.Acquire(ctx, &Request{Target: t, Holder: Permit}, nil)
+}
+
+// Acquire blocks until r is granted or refused. Unless the holder is a Permit, the grant has a Lease.
+// onQueued, if not nil, is called under no lock if the call has to wait.
+func (s *Scheduler) Acquire(ctx context.Context, r *Request, onQueued func()) (Grant, error) {
+	if ctx.Err() != nil {
+		return Grant{}, ContextError(ctx)
+	}
+	var at position
+	if r.Holder != Permit || s.hasLeases.Load() {
+		at = locate(ctx, s, r.Holder)
+	}
+	g, ok := Grant{}, false
+	if at.parent.lease == nil {
+		g, ok = s.startAtOnce(r.Target)
+	}
+	if !ok {
+		return s.wait(ctx, r, at, onQueued)
+	}
+	if r.Holder != Permit {
+		g.open(ctx, at, r.Place)
+	}
+	return g, nil
+}
+
+// startAtOnce takes t's slots if counting them is all that there is to do.
+func (s *Scheduler) startAtOnce(t Target) (Grant, bool) {
+	if !t.Keyed && s.fast.acquire(t.Weight) {
+		return Grant{s: s, key: &s.keys.keyless, weight: t.Weight}, true
+	}
+	if s.crowded.Load() {
+		return Grant{}, false
+	}
+	s.lock()
+	k := s.keys.get(t)
+	open := s.total.isOpenFor(t.Weight) && k.isOpenFor(t.Weight)
+	if open {
+		s.take(k, wholeNeed(t.Weight))
+		k.addCall(+1)
+	} else {
+		s.keys.retire(k)
+	}
+	s.unlock()
+	return Grant{s: s, key: k, weight: t.Weight}, open
+}
+
+// wait puts a call in line, unless it turns out that it can start, and blocks until it is decided.
+func (s *Scheduler) wait(ctx context.Context, r *Request, at position, onQueued func()) (Grant, error) {
+	if at.values == nil {
+		at.values = valuesOf(ctx)
+	}
+	b := blockedCalls.Get().(*blockedCall)
+	b.prepare(ctx, r, at.parent)
+	w := &b.waiter
+
+	s.lock()
+	b.takeParentsPlace(s)
+	if err := s.arrive(w, r, at.values.priority); err != nil {
+		s.conclude(w, Grant{}, err)
+	}
+	queued := w.inLine()
+	if queued && ctx.Done() != nil {
+		s.line.watches.add(s, w)
+	}
+	s.unlock()
+
+	if queued && onQueued != nil {
+		b.announce(s, onQueued)
+	}
+	b.decided.Wait()
+	g, place, err := b.decision.Grant, b.decision.place, b.decision.Err
+	at.arrival = b.arrival
+	b.recycle()
+	if g.lease != nil || err == nil && r.Holder != Permit {
+		g.open(ctx, at, place)
+	}
+	return g, err
+}
+
+// A blockedCall is a goroutine in Acquire. It holds no channel or timer, as those would belong to one synctest
+// bubble and it is pooled.
+type blockedCall struct {
+	waiter   Waiter
+	extra    waiterExtra
+	parent   link
+	arrival  Place // where a nested call would have stood without its parent
+	holder   Holder
+	decided  sync.WaitGroup
+	decision Decision
+}
+
+var blockedCalls = sync.Pool{New: func() any { return new(blockedCall) }}
+
+func (b *blockedCall) Waiter() *Waiter { return &b.waiter }
+
+func (b *blockedCall) wake(d *Decision) {
+	b.decision = *d
+	b.decided.Done()
+}
+
+func (b *blockedCall) prepare(ctx context.Context, r *Request, parent link) {
+	b.waiter.extra, b.parent, b.holder = &b.extra, parent, r.Holder
+	b.waiter.prepare(ctx, b, r)
+	b.decided.Add(1)
+}
+
+// takeParentsPlace needs the lock. A retry keeps the place that it has.
+func (b *blockedCall) takeParentsPlace(s *Scheduler) {
+	b.parent = b.parent.track()
+	if b.parent.lease == nil {
+		return
+	}
+	b.arrival = Place{s.arrivals.Add(seqStep), s.clock.now()}
+	if b.waiter.place().seq == 0 {
+		b.waiter.standAt(b.parent.lease.nextPlace())
+	}
+}
+
+func (b *blockedCall) recycle() {
+	*b = blockedCall{}
+	blockedCalls.Put(b)
+}
+
+// announce calls onQueued. If that panics, the call gives up its place or its slots.
+func (b *blockedCall) announce(s *Scheduler, onQueued func()) {
+	returned := false
+	defer func() {
+		if returned {
+			return
+		}
+		s.lock()
+		if b.waiter.inLine() {
+			s.refuse(&b.waiter, context.Canceled)
+			s.dispatch()
+		}
+		s.unlock()
+		b.decided.Wait()
+		b.decision.Grant.Release()
+	}()
+	onQueued()
+	returned = true
+}

@@ -1,0 +1,291 @@
+package sched
+
+import (
+	"cmp"
+	"fmt"
+	"iter"
+
+	"github.com/ration/ration/internal/control"
+)
+
+// This file is the scheduler's decisions: who starts, who waits and who is refused. The lock is held throughout.
+
+// admit says when p lets w start, taking so many of its slots.
+func (s *Scheduler) admit(p *pool, w *Waiter, slots int) (verdict control.Verdict) {
+	if !p.controls.Empty() {
+		s.scratch = control.Call{Slots: slots, InFlight: p.inFlight(), Attempt: w.attempt()}
+		verdict = p.controls.Admit(s.clock.now(), &s.scratch)
+	}
+	if p.paused || !p.fits(slots) {
+		verdict.At = control.Never
+	}
+	return verdict
+}
+
+// admitBoth says when the total and w's key let it start.
+func (s *Scheduler) admitBoth(w *Waiter, n need) control.Verdict {
+	return s.admit(&s.total, w, n.total).And(s.admit(&w.key.pool, w, n.key))
+}
+
+func (s *Scheduler) isTooHeavy(w *Waiter) bool { return w.weight > min(s.total.limit, w.key.limit) }
+
+// checkWeight returns an error if w could never start.
+func (s *Scheduler) checkWeight(w *Waiter) error {
+	if !s.isTooHeavy(w) {
+		return nil
+	}
+	return fmt.Errorf("%w: weight is %d, above the limit of %d", ErrInvalid, w.weight, min(s.total.limit, w.key.limit))
+}
+
+// arrive starts w or puts it in line. If it returns an error it has done neither.
+func (s *Scheduler) arrive(w *Waiter, r *Request, priority int) error {
+	k := s.keys.get(r.Target)
+	w.arrive(s, k)
+	s.line.rank(w, priority)
+	s.loans.makeClaims(w)
+	loan := bestLoan(w)
+	verdict := s.admitBoth(w, loan.need)
+	err := s.checkWeight(w)
+	if err == nil && w.missesDeadline(verdict.Earliest) {
+		err = errCannotStart
+	}
+	if err != nil {
+		s.line.refresh(k)
+		return err
+	}
+	if s.total.waiting == 0 && s.clock.reached(verdict.At) {
+		s.grant(w, loan)
+		return nil
+	}
+
+	// A retry was let in once, and a call that can borrow is part of a task that was.
+	protected := r.Attempt > 1 || loan.lender() != nil
+	s.line.add(w, protected)
+	s.line.refresh(k)
+	s.dispatch()
+	if !w.inLine() {
+		return nil
+	}
+	switch victim := s.overflow(w, r, protected); victim {
+	case nil:
+		return nil
+	case w:
+		s.line.remove(w)
+		s.line.refresh(k)
+		err = ErrQueueFull
+	default:
+		s.refuse(victim, ErrQueueFull)
+	}
+	s.dispatch()
+	return err
+}
+
+// overflow is who must leave the line now that newcomer has joined it, or nil.
+func (s *Scheduler) overflow(newcomer *Waiter, r *Request, protected bool) *Waiter {
+	switch {
+	case r.NoWait:
+		return newcomer
+	case protected || s.total.waiting <= s.config.MaxQueue:
+		return nil
+	}
+	return s.line.shedder.victim(newcomer, s.total.waiting, s.config.MaxQueue)
+}
+
+// dispatch starts everything that can start, and refuses what never will.
+func (s *Scheduler) dispatch() {
+	if s.loans.anyRecalled() {
+		s.loans.settleRecalls()
+	}
+	s.line.setTotalOpens(control.Never)
+	if s.total.waiting > 0 {
+		s.line.wakeKeys()
+		s.startWaiters()
+		for s.refuseHopeless() {
+			s.startWaiters()
+		}
+	}
+	s.auditor.plan()
+}
+
+func (s *Scheduler) startWaiters() {
+	for s.total.waiting > 0 && !s.total.paused {
+		q := s.line.next()
+		if q != nil && !s.decide(q) {
+			return
+		}
+		if !s.loans.offerMore() && q == nil {
+			return
+		}
+	}
+}
+
+// decide starts or refuses q's first waiter. It reports false if the total's controllers hold everybody back.
+func (s *Scheduler) decide(q *waitQueue) bool {
+	w := q.first()
+	loan, current := s.loans.loanFor(q)
+	if !current {
+		return true
+	}
+	if !s.total.controls.Empty() {
+		if verdict := s.admit(&s.total, w, 0); !s.clock.reached(verdict.At) {
+			s.line.setTotalOpens(verdict.At)
+			if s.total.deadlines > 0 && s.total.sweepIsDue(s.clock.now(), verdict.Earliest) && s.sweep(s.line.waiters) {
+				return true
+			}
+			return false
+		}
+	}
+	if err := s.reasonToRefuse(w); err != nil {
+		s.refuse(w, err)
+	} else if s.clock.reached(s.admit(&q.key.pool, w, loan.need.key).At) {
+		s.line.remove(w)
+		s.grant(w, loan)
+	} else {
+		s.line.refresh(q.key) // the loan that made it ready has gone
+	}
+	return true
+}
+
+// reasonToRefuse is for a waiter whose turn has come.
+func (s *Scheduler) reasonToRefuse(w *Waiter) error {
+	if w.ctx.Err() != nil { // its watch has yet to notice
+		return ContextError(w.ctx)
+	}
+	if w.hasDeadline() && s.line.othersCouldStart(w) {
+		if w.isTooLate(s.clock.now(), cmp.Or(w.key.runs.slow(), s.total.runs.slow())) {
+			return errCannotEnd
+		}
+	}
+	return s.checkWeight(w)
+}
+
+// refuseHopeless refuses the waiters that have had MaxQueueWait or cannot start in time, and reports whether there
+// were any.
+func (s *Scheduler) refuseHopeless() (refused bool) {
+	for w := s.line.timedOut(); w != nil; w = s.line.timedOut() {
+		s.refuse(w, ErrQueueFull)
+		refused = true
+	}
+	for k := s.line.nextToSweep(); k != nil; k = s.line.nextToSweep() {
+		refused = s.sweep(k.queues.waiters) || refused
+	}
+	return refused
+}
+
+// sweep refuses those of waiters that cannot start before their deadline, and reports whether there were any.
+func (s *Scheduler) sweep(waiters iter.Seq[*Waiter]) bool {
+	var late []*Waiter
+	for w := range waiters {
+		if w.hasDeadline() && w.missesDeadline(s.admitBoth(w, need{}).Earliest) {
+			late = append(late, w)
+		}
+	}
+	for _, w := range late {
+		s.refuse(w, errCannotStart)
+	}
+	return late != nil
+}
+
+// grant starts w, which is not in line.
+func (s *Scheduler) grant(w *Waiter, loan loan) {
+	k := w.key
+	if loan.isRevocable() && s.total.fits(w.weight) && s.clock.reached(s.admit(&k.pool, w, w.weight).At) && s.line.isNext(w) {
+		loan = noLoan(w) // with slots of its own it will keep no lender waiting
+	}
+	g := Grant{s: s, key: k, weight: w.weight}
+	if len(w.claims()) > 0 || w.hasDeadline() || !k.controls.Empty() || !s.total.controls.Empty() {
+		g.lease = newLease(g, tracked)
+	}
+	if len(w.claims()) > 0 {
+		s.loans.nest(g.lease, w, loan)
+	} else {
+		s.take(k, loan.need)
+	}
+	k.addCall(+1)
+	if !k.controls.Empty() || !s.total.controls.Empty() {
+		call := g.lease.startCall(control.Call{Slots: loan.need.key, InFlight: k.inFlight() - loan.need.key, Attempt: w.attempt(), Start: s.clock.now()})
+		s.total.controls.Started(call.Start, call)
+		k.controls.Started(call.Start, call)
+	}
+	s.line.refresh(k)
+	s.conclude(w, g, nil)
+}
+
+// take moves slots out of the total and out of k, or back if n is negative. The caller refreshes k.
+func (s *Scheduler) take(k *key, n need) {
+	s.total.addRunning(n.total)
+	k.addRunning(n.key)
+}
+
+// refuse also serves a task that is parked. The caller dispatches.
+func (s *Scheduler) refuse(w *Waiter, err error) {
+	if w.inLine() {
+		s.line.remove(w)
+		s.line.refresh(w.key)
+	}
+	s.conclude(w, Grant{}, err)
+}
+
+// conclude ends w's wait, and leaves word for unlock to deliver.
+func (s *Scheduler) conclude(w *Waiter, g Grant, err error) {
+	if g.weight > 0 {
+		s.auditor.noteChange(g.key)
+	}
+	w.setClaims(nil)
+	decision := Decision{Grant: g, Err: err, Priority: w.priority(s.config.Aging), place: w.place()}
+	switch owner := w.node.Item.(type) {
+	case *blockedCall:
+		s.line.watches.remove(w)
+		decision.blocked = owner
+	case Task:
+		owner.Set().watches.remove(w)
+		decision.Task = owner
+	}
+	s.outbox.add(decision)
+}
+
+// report tells the controllers how g's call ended. It comes before the slots are freed, so that no call slips
+// through ahead of a pause.
+func (s *Scheduler) report(g *Grant, result *Result) (advice control.Advice) {
+	k := g.key
+	if k.controls.Empty() && s.total.controls.Empty() && !result.IsPushback() {
+		return advice
+	}
+	now, call := s.clock.now(), g.lease.call()
+	if call == nil { // it started when there was no controller to tell
+		s.scratch = control.Call{Slots: g.slots(), Attempt: result.Attempt, Start: g.lease.startedAt()}
+		call = &s.scratch
+	}
+	call.InFlight = max(k.inFlight()-g.slots(), 0)
+	s.advice = control.Advice{}
+	k.controls.Prepare(now, result.Result)
+	k.controls.Finished(now, call, result.Result, &s.advice)
+	k.controls.DropExpired(now)
+	s.total.controls.Finished(now, call, result.Result, &s.advice)
+	return s.advice
+}
+
+// release gives back g's slots, for a call that ran until end, if that is known.
+func (s *Scheduler) release(g *Grant, outcome control.Outcome, end control.Time) {
+	k, lease := g.key, g.lease
+	k.addCall(-1)
+	if g.weight > 0 {
+		s.auditor.noteChange(k)
+	}
+	if lease == nil {
+		s.take(k, wholeNeed(-g.weight))
+		return
+	}
+	if start := lease.startedAt(); start != 0 {
+		k.runs.add(end.Sub(start), outcome != control.Success)
+		s.total.runs.add(end.Sub(start), outcome != control.Success)
+		s.auditor.noteRun(lease, end)
+	}
+	k.addAnswered(-lease.answered)
+	lease.end()
+	if lease.nesting == nil {
+		s.take(k, wholeNeed(-g.weight))
+	} else {
+		s.loans.unnest(lease)
+	}
+}
