@@ -31,16 +31,16 @@ type call struct {
 	refused  bool           // the next attempt could not start
 }
 
-// newCall copies p. Either l or p may be nil.
-func newCall(ctx context.Context, l *Limiter, p *RetryPolicy) (c call) {
+// init copies p. Either l or p may be nil.
+func (c *call) init(ctx context.Context, l *Limiter, p *RetryPolicy) {
 	c.ctx = ctx
 	if l != nil {
-		c.core, c.request.Target = l.core(), l.target()
+		c.core = l.core()
+		c.request.Key, c.request.Keyed, c.request.Weight = l.key, l.keyed, l.extraWeight+1
 	}
 	if p != nil {
 		c.policy, c.retries = *p, true
 	}
-	return c
 }
 
 // run is the attempt loop for a caller that blocks. A queued task takes the same steps, with the scheduler and a
@@ -80,16 +80,15 @@ type attempt struct {
 	cancel context.CancelFunc // nil without a Timeout
 }
 
-func (c *call) begin(permit Permit) attempt {
+func (c *call) begin(a *attempt, permit Permit) {
 	c.attempts++
-	a := attempt{ctx: c.ctx, permit: permit}
+	a.ctx, a.permit = c.ctx, permit
 	if lease := permit.grant.Lease(); lease != nil {
 		a.ctx, a.marker, c.request.Place = lease.Context(), lease.Marker(), lease.Place()
 	}
 	if c.policy.Timeout > 0 {
 		a.ctx, a.cancel = context.WithTimeout(a.ctx, c.policy.Timeout)
 	}
-	return a
 }
 
 // end does nothing the second time.
@@ -118,12 +117,13 @@ func (a *attempt) endUnlessReturned(returned *bool) {
 
 // try makes one attempt at fn, and leaves the verdict in c. next is as in Permit.finish.
 func try[T any](c *call, permit Permit, fn Func[T], next *sched.Decision) (value T) {
-	a, returned := c.begin(permit), false
+	a, returned := new(attempt), false
+	c.begin(a, permit)
 	defer a.endUnlessReturned(&returned)
 	var err error
 	a.marker.Run(func() { value, err = fn(a.ctx) })
-	c.last = judge(err)
-	c.weigh(&a)
+	c.last.judge(err)
+	c.weigh(a)
 	if c.passesPushback {
 		c.last.result = sched.Result{}
 	} else if c.core != nil {

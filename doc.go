@@ -29,5 +29,5 @@
 // [runtime.Goexit] fails with [ErrGoexit].
 //
 // Inside a task, pass on the context that the task was given. It lets a nested call on the same Limiter run in the
-// task's slot.
+// task's slot while the task waits for it.
 package ration

@@ -64,7 +64,8 @@ func (x *exchange) cleanUp() {
 }
 
 func (x *exchange) try(permit Permit) {
-	sent, returned := &sentRequest{attempt: x.begin(permit)}, false
+	sent, returned := new(sentRequest), false
+	x.begin(&sent.attempt, permit)
 	defer sent.endUnlessReturned(&returned)
 	req := x.requestFor(&sent.attempt)
 	var err error

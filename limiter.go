@@ -2,6 +2,7 @@ package ration
 
 import (
 	"context"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -17,7 +18,11 @@ const defaultLimit = 4
 // The zero value is ready, with limit 4. A Limiter is safe for concurrent use and must not be copied. While
 // idle it owns no goroutine and no timer, so there is nothing to close.
 type Limiter struct {
-	shared atomic.Pointer[core]
+	shared *core
+
+	// A zero value makes its core at first use. An atomic pointer would move every view to the heap.
+	lazy      *core
+	lazyIsSet atomic.Bool
 
 	// What Key and Weight have added.
 	key         string
@@ -37,22 +42,25 @@ var Default = new(Limiter)
 // NewLimiter returns a Limiter with limit slots. It panics if limit is below 1 and not [Unlimited].
 func NewLimiter(limit int, opts ...LimiterOption) *Limiter {
 	must(checkLimit("limit", limit))
-	l := new(Limiter)
-	l.shared.Store(newCore(limit, opts))
-	return l
+	return &Limiter{shared: newCore(limit, opts)}
 }
 
 func (l *Limiter) core() *core {
-	if c := l.shared.Load(); c != nil {
-		return c
+	if l.shared != nil {
+		return l.shared
 	}
-	return l.initZeroValue()
+	if !l.lazyIsSet.Load() {
+		lazyMu.Lock()
+		if l.lazy == nil {
+			l.lazy = newCore(defaultLimit, nil)
+			l.lazyIsSet.Store(true)
+		}
+		lazyMu.Unlock()
+	}
+	return l.lazy
 }
 
-func (l *Limiter) initZeroValue() *core {
-	l.shared.CompareAndSwap(nil, newCore(defaultLimit, nil))
-	return l.shared.Load()
-}
+var lazyMu sync.Mutex
 
 func (l *Limiter) target() sched.Target {
 	return sched.Target{Key: l.key, Keyed: l.keyed, Weight: l.extraWeight + 1}
@@ -62,21 +70,15 @@ func (l *Limiter) target() sched.Target {
 // string is a key, the empty one included. On a Key view it replaces the key. Views need not be kept: two with the
 // same key are the same thing.
 func (l *Limiter) Key(key string) *Limiter {
-	view := &Limiter{key: key, keyed: true, extraWeight: l.extraWeight}
-	view.share(l)
-	return view
+	return &Limiter{shared: l.core(), key: key, keyed: true, extraWeight: l.extraWeight}
 }
 
 // Weight returns a view of l whose calls take n slots. With 0 they take none, and wait only for rates and pauses.
 // It panics if n is negative. A call that weighs more than the limit fails with [ErrInvalid].
 func (l *Limiter) Weight(n int) *Limiter {
 	must(checkWeight(n))
-	view := &Limiter{key: l.key, keyed: l.keyed, extraWeight: n - 1}
-	view.share(l)
-	return view
+	return &Limiter{shared: l.core(), key: l.key, keyed: l.keyed, extraWeight: n - 1}
 }
-
-func (l *Limiter) share(other *Limiter) { l.shared.Store(other.core()) }
 
 // WithPriority returns a context whose calls wait at the given priority. Higher goes first; the default is 0.
 func WithPriority(ctx context.Context, priority int) context.Context {

@@ -57,19 +57,21 @@ type verdict struct {
 	noRetry error         // why there must be none, or nil
 }
 
+var noVerdict verdict
+
 // judge reads an attempt's error.
-func judge(err error) verdict {
-	v := verdict{err: err}
+func (v *verdict) judge(err error) {
+	*v = verdict{}
+	v.err = err
 	if err == nil {
 		v.result.Outcome = control.Success
-		return v
+		return
 	}
 	v.result.Outcome = control.Failed
 	if _, permanent := errors.AsType[*permanentError](err); permanent {
 		v.result.Outcome, v.noRetry = control.Success, errIsPermanent
 	}
 	v.addPushback(err)
-	return v
 }
 
 // addPushback takes in every Throttled in err's tree. Joined errors may hold several.

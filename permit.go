@@ -21,7 +21,15 @@ func (l *Limiter) Acquire(ctx context.Context) (Permit, error) {
 	if l == nil {
 		return Permit{}, invalid("limiter is nil")
 	}
-	c := l.core()
+	c := l.shared
+	if c == nil {
+		c = l.core() // which does not inline
+	}
+	if !l.keyed && ctx.Err() == nil && c.observers == nil {
+		if grant, ok := c.scheduler.TryFastPath(l.extraWeight + 1); ok {
+			return Permit{grant: grant}, nil
+		}
+	}
 	if c.observers != nil {
 		return c.acquire(ctx, &sched.Request{Target: l.target(), Holder: sched.Permit})
 	}
@@ -70,17 +78,18 @@ func newPermit(grant sched.Grant, t *trace) Permit {
 // Release gives the slots back, and tells the limiter nothing of how the call went. After Release or Done, a
 // further call of either does nothing.
 func (p *Permit) Release() {
-	if p.trace == nil {
-		p.grant.Release()
-	} else {
-		p.finish(&verdict{}, nil)
+	if p.trace != nil {
+		p.finish(&noVerdict, nil)
+	} else if !p.grant.ReleaseByFastPath() {
+		p.grant.Finish(&noVerdict.result, nil)
 	}
 }
 
 // Done is Release with the call's outcome, from which the limiter learns as it does from [Do]: err may be nil,
 // [Throttled], [Permanent] or any other failure.
 func (p *Permit) Done(err error) {
-	v := judge(err)
+	var v verdict
+	v.judge(err)
 	v.result.MaxWait = defaultMaxWait
 	if isCancellation(err) {
 		v.result.Outcome = control.Ignored
@@ -115,7 +124,8 @@ func Do[T any](ctx context.Context, l *Limiter, fn Func[T]) (value T, err error)
 	if l == nil {
 		return value, invalid("limiter is nil")
 	}
-	c := newCall(ctx, l, nil)
+	var c call
+	c.init(ctx, l, nil)
 	permit, err := c.acquire()
 	if err != nil {
 		return value, err

@@ -57,7 +57,8 @@ func Retry[T any](ctx context.Context, fn Func[T], p RetryPolicy) (value T, err 
 	if err := p.check(); err != nil {
 		return value, err
 	}
-	c := newCall(ctx, nil, &p)
+	var c call
+	c.init(ctx, nil, &p)
 	err = c.run(func(permit Permit) { value = try(&c, permit, fn, nil) }, nil)
 	return value, err
 }
@@ -68,7 +69,8 @@ func Wrap[In, Out any](fn func(context.Context, In) (Out, error), l *Limiter, p 
 	must(cmp.Or(checkNotNil("fn", fn == nil), p.check()))
 	p = p.clone()
 	return func(ctx context.Context, in In) (out Out, err error) {
-		c := newCall(ctx, l, p)
+		var c call
+		c.init(ctx, l, p)
 		bound := func(ctx context.Context) (Out, error) { return fn(ctx, in) }
 		err = c.run(func(permit Permit) { out = try(&c, permit, bound, nil) }, nil)
 		return out, err

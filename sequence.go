@@ -149,7 +149,8 @@ func (r *sequenceRunner[In, Out]) runNext() {
 		sleep(r.ctx, r.gap()) // the attempt reports an ended context
 	}
 	var out Out
-	c := newCall(r.ctx, r.opts.Limiter, &r.policy)
+	var c call
+	c.init(r.ctx, r.opts.Limiter, &r.policy)
 	err := c.run(func(permit Permit) {
 		out = try(&c, permit, func(ctx context.Context) (Out, error) { return r.fn(ctx, in) }, nil)
 		r.takeTurn()

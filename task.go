@@ -54,7 +54,8 @@ func newFuture[T any](ctx context.Context, q *queue, spec *Task[T], target sched
 	if spec.OnSuccess == nil && spec.OnError == nil && spec.Retry == nil && q.core.observers == nil {
 		return f
 	}
-	h := &taskHooks{call: newCall(ctx, nil, spec.Retry), onError: spec.OnError}
+	h := &taskHooks{onError: spec.OnError}
+	h.call.init(ctx, nil, spec.Retry)
 	h.call.core, h.call.request.Target = q.core, target
 	if onSuccess := spec.OnSuccess; onSuccess != nil {
 		h.onSuccess = func() { onSuccess(t.value) }
@@ -199,10 +200,13 @@ func (t *task[T]) proceed(d sched.Decision) (next sched.Decision) {
 	retry, err := false, d.Err
 	switch {
 	case h == nil && err == nil: // no user code follows the attempt, so this goroutine will be free
-		c := call{ctx: t.waiter.Context(), core: t.queue.Load().core}
-		backoff, retry, err = t.attempt(&c, &d, nil, &next)
+		var c call
+		c.ctx, c.core = t.waiter.Context(), t.queue.Load().core
+		t.attempt(&c, &d, nil, &next)
+		err = withCause(c.ctx, c.last.err)
 	case err == nil:
-		backoff, retry, err = t.attempt(&h.call, &d, trace, nil)
+		t.attempt(&h.call, &d, trace, nil)
+		backoff, retry, err = h.call.decide(nil)
 	case h != nil:
 		if trace != nil {
 			trace.refused(err)
@@ -218,10 +222,9 @@ func (t *task[T]) proceed(d sched.Decision) (next sched.Decision) {
 	return next
 }
 
-func (t *task[T]) attempt(c *call, d *sched.Decision, trace *trace, next *sched.Decision) (backoff time.Duration, retry bool, final error) {
+func (t *task[T]) attempt(c *call, d *sched.Decision, trace *trace, next *sched.Decision) {
 	pprof.SetGoroutineLabels(c.ctx)
 	t.value = try(c, newPermit(d.Open(), trace), t.run, next)
-	return c.decide(nil)
 }
 
 // repanic lets a panic go on before anybody is told that its task has ended. Only Goexit gets past it.

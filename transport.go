@@ -72,7 +72,8 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if httpx.CameBack(req, t.base) {
 		return t.base.RoundTrip(req)
 	}
-	x := exchange{call: newCall(req.Context(), t.limiter, &t.Retry), base: t.base, req: req, body: req.Body, lends: t.Limiter != nil}
+	x := exchange{base: t.base, req: req, body: req.Body, lends: t.Limiter != nil}
+	x.init(req.Context(), t.limiter, &t.Retry)
 	defer x.cleanUp()
 	if err := cmp.Or(t.Retry.check(), checkNotNil("the request's URL", req.URL == nil)); err != nil {
 		return nil, err

@@ -47,12 +47,13 @@ func (h *Heap[T]) Nodes() []*Node[T] { return h.nodes }
 
 // Put adds n, or moves it after its order has changed.
 func (h *Heap[T]) Put(n *Node[T]) {
-	if n.Queued() {
+	switch {
+	case !n.Queued():
+		h.nodes = append(h.nodes, n)
+		h.siftUp(len(h.nodes)-1, n)
+	case len(h.nodes) > 1:
 		h.replace(int(n.index)-1, n)
-		return
 	}
-	h.nodes = append(h.nodes, n)
-	h.siftUp(len(h.nodes)-1, n)
 }
 
 // Remove does nothing if n is in no container.

@@ -23,12 +23,20 @@ type Request struct {
 	NoWait  bool  // fail with ErrQueueFull instead
 }
 
-// AcquirePermit is Acquire for a Permit. It spares the usual one, which takes a free slot, the rest of a Request.
+// TryFastPath takes slots for a Permit without a key, if that needs no lock and the call cannot be nested.
+func (s *Scheduler) TryFastPath(weight int) (Grant, bool) {
+	return Grant{key: &s.keys.keyless, weight: weight}, !s.hasLeases.Load() && s.fast.acquire(weight)
+}
+
+// AcquirePermit is Acquire for a Permit. It spares one that is not nested the work of finding its position.
 func (s *Scheduler) AcquirePermit(ctx context.Context, t Target) (Grant, error) {
-	if !t.Keyed && ctx.Err() == nil && !s.hasLeases.Load() && s.fast.acquire(t.Weight) {
-		return Grant{s: s, key: &s.keys.keyless, weight: t.Weight}, nil
+	if ctx.Err() != nil || s.hasLeases.Load() && valuesOf(ctx).frame.linkTo(s).lease != nil {
+		return s.Acquire(ctx, &Request{Target: t, Holder: Permit}, nil)
 	}
-	return s.Acquire(ctx, &Request{Target: t, Holder: Permit}, nil)
+	if g, ok := s.startAtOnce(t); ok {
+		return g, nil
+	}
+	return s.wait(ctx, &Request{Target: t, Holder: Permit}, &position{values: valuesOf(ctx)}, nil)
 }
 
 // Acquire blocks until r is granted or refused. Unless the holder is a Permit, the grant has a Lease.
@@ -37,10 +45,8 @@ func (s *Scheduler) Acquire(ctx context.Context, r *Request, onQueued func()) (G
 	if ctx.Err() != nil {
 		return Grant{}, ContextError(ctx)
 	}
-	var at position
-	if r.Holder != Permit || s.hasLeases.Load() {
-		at = locate(ctx, s, r.Holder)
-	}
+	at := new(position)
+	at.locate(ctx, s, r.Holder)
 	g, ok := Grant{}, false
 	if at.parent.lease == nil {
 		g, ok = s.startAtOnce(r.Target)
@@ -57,7 +63,7 @@ func (s *Scheduler) Acquire(ctx context.Context, r *Request, onQueued func()) (G
 // startAtOnce takes t's slots if counting them is all that there is to do.
 func (s *Scheduler) startAtOnce(t Target) (Grant, bool) {
 	if !t.Keyed && s.fast.acquire(t.Weight) {
-		return Grant{s: s, key: &s.keys.keyless, weight: t.Weight}, true
+		return Grant{key: &s.keys.keyless, weight: t.Weight}, true
 	}
 	if s.crowded.Load() {
 		return Grant{}, false
@@ -72,14 +78,11 @@ func (s *Scheduler) startAtOnce(t Target) (Grant, bool) {
 		s.keys.retire(k)
 	}
 	s.unlock()
-	return Grant{s: s, key: k, weight: t.Weight}, open
+	return Grant{key: k, weight: t.Weight}, open
 }
 
 // wait puts a call in line, unless it turns out that it can start, and blocks until it is decided.
-func (s *Scheduler) wait(ctx context.Context, r *Request, at position, onQueued func()) (Grant, error) {
-	if at.values == nil {
-		at.values = valuesOf(ctx)
-	}
+func (s *Scheduler) wait(ctx context.Context, r *Request, at *position, onQueued func()) (Grant, error) {
 	b := blockedCalls.Get().(*blockedCall)
 	b.prepare(ctx, r, at.parent)
 	w := &b.waiter
@@ -100,7 +103,6 @@ func (s *Scheduler) wait(ctx context.Context, r *Request, at position, onQueued 
 	}
 	b.decided.Wait()
 	g, place, err := b.decision.Grant, b.decision.place, b.decision.Err
-	at.arrival = b.arrival
 	b.recycle()
 	if g.lease != nil || err == nil && r.Holder != Permit {
 		g.open(ctx, at, place)
@@ -112,25 +114,22 @@ func (s *Scheduler) wait(ctx context.Context, r *Request, at position, onQueued 
 // bubble and it is pooled.
 type blockedCall struct {
 	waiter   Waiter
-	extra    waiterExtra
 	parent   link
 	arrival  Place // where a nested call would have stood without its parent
 	holder   Holder
-	decided  sync.WaitGroup
 	decision Decision
+	next     *blockedCall // in the outbox
+	decided  sync.WaitGroup
 }
 
 var blockedCalls = sync.Pool{New: func() any { return new(blockedCall) }}
 
 func (b *blockedCall) Waiter() *Waiter { return &b.waiter }
 
-func (b *blockedCall) wake(d *Decision) {
-	b.decision = *d
-	b.decided.Done()
-}
+func (b *blockedCall) wake() { b.decided.Done() }
 
 func (b *blockedCall) prepare(ctx context.Context, r *Request, parent link) {
-	b.waiter.extra, b.parent, b.holder = &b.extra, parent, r.Holder
+	b.parent, b.holder = parent, r.Holder
 	b.waiter.prepare(ctx, b, r)
 	b.decided.Add(1)
 }
@@ -166,7 +165,7 @@ func (b *blockedCall) announce(s *Scheduler, onQueued func()) {
 		}
 		s.unlock()
 		b.decided.Wait()
-		b.decision.Grant.Release()
+		b.decision.Grant.Finish(new(Result), nil)
 	}()
 	onQueued()
 	returned = true

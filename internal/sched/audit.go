@@ -32,7 +32,7 @@ func (a *auditor) init(s *Scheduler) { *a = auditor{s: s, dueAt: control.Never} 
 // plan must follow every change.
 func (a *auditor) plan() {
 	const delay, delayPerClaim = 10 * time.Millisecond, 20 * time.Microsecond
-	if loans := &a.s.loans; loans.claims > 0 || loans.anyRecalled() {
+	if loans := &a.s.loans; loans.any() {
 		a.lookAgainAt(a.s.clock.now().Add(delay + time.Duration(loans.claims)*delayPerClaim))
 	} else {
 		a.dueAt = control.Never
@@ -43,13 +43,11 @@ func (a *auditor) lookAgainAt(at control.Time) { a.dueAt = min(a.dueAt, at) }
 
 func (a *auditor) noteWork() { a.work++ }
 
-// noteChange is told when a call that has weight starts or ends on k.
+// noteChange is told when a call that has weight starts or ends on k while nested calls wait.
 func (a *auditor) noteChange(k *key) {
-	if a.s.loans.claims > 0 {
-		a.work++
-		a.s.total.noteChange(a.s.clock.now())
-		k.noteChange(a.s.clock.now())
-	}
+	a.work++
+	a.s.total.noteChange(a.s.clock.now())
+	k.noteChange(a.s.clock.now())
 }
 
 // noteFirstClaim is told when a call on k begins to wait for a lease that nobody was waiting for.

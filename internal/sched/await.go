@@ -23,13 +23,14 @@ func (ts *TaskSet) Await(ctx context.Context, task Task) (*Await, error) {
 	if !s.hasLeases.Load() {
 		return nil, nil
 	}
-	parent := locate(ctx, s, Permit).parent
-	if parent.lease == nil {
+	var at position
+	at.locate(ctx, s, Permit)
+	if at.parent.lease == nil {
 		return nil, nil
 	}
 	s.lock()
 	defer s.unlock()
-	a := &Await{link: parent.track(), set: ts, task: task, among: &ts.awaits}
+	a := &Await{link: at.parent.track(), set: ts, task: task, among: &ts.awaits}
 	if task == nil && isWithin(a.link.lease, ts) {
 		return nil, ErrDeadlock
 	}

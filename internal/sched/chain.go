@@ -74,7 +74,7 @@ func (c *chain) pop() *Lease {
 }
 
 func (c *chain) count(l *Lease, n need, sign int) {
-	l.s.take(l.key, n)
+	l.key.s.take(l.key, n)
 	c.total += n.total
 	c.keys[l.key] += n.key
 	if c.keys[l.key] == 0 {
@@ -113,7 +113,7 @@ func (c *chain) splitAbove(l *Lease) (above []*Lease) {
 	above = c.popAbove(l)
 	own := &chain{keys: map[*key]int{}}
 	own.pushAll(above)
-	fits := l.s.total.running <= l.s.total.limit
+	fits := l.key.s.total.running <= l.key.s.total.limit
 	for k := range own.keys {
 		fits = fits && k.running <= k.limit
 	}

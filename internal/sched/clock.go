@@ -23,7 +23,11 @@ type clock struct {
 	onRewind func()
 }
 
-func (c *clock) invalidate() { c.valid = false }
+func (c *clock) invalidate() {
+	if c.valid {
+		c.valid = false
+	}
+}
 
 func (c *clock) now() control.Time {
 	if !c.valid {

@@ -28,14 +28,17 @@ type valuesContext struct {
 	values values
 }
 
-// withValues replaces ctx's outermost layer if that has only older values. A chain of nested calls would otherwise
-// pile up layers, and each call would be slower than the last.
-func withValues(ctx context.Context, v values) valuesContext {
+// init starts c with a copy of ctx's values. It replaces ctx's outermost layer if that has nothing else: a chain of
+// nested calls would otherwise pile up layers, and each call would be slower than the last.
+func (c *valuesContext) init(ctx context.Context, v *values) {
 	if older, ok := ctx.(*valuesContext); ok {
 		ctx = older.Context
 	}
-	return valuesContext{ctx, v}
+	c.Context, c.values = ctx, *v
 }
+
+func (c *valuesContext) setPriority(priority int) { c.values.priority = priority }
+func (c *valuesContext) setFrame(f *frame)        { c.values.frame = f }
 
 func (c *valuesContext) Value(key any) any {
 	if key == (valuesKey{}) {
@@ -49,9 +52,10 @@ func (c *valuesContext) String() string { return fmt.Sprintf("%v.WithRation", c.
 
 // WithPriority returns a context whose calls wait at the given priority.
 func WithPriority(ctx context.Context, priority int) context.Context {
-	v := *valuesOf(ctx)
-	v.priority = priority
-	return new(withValues(ctx, v))
+	c := new(valuesContext)
+	c.init(ctx, valuesOf(ctx))
+	c.setPriority(priority)
+	return c
 }
 
 // Priority is that of ctx's calls.

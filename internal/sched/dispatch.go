@@ -27,6 +27,10 @@ func (s *Scheduler) admitBoth(w *Waiter, n need) control.Verdict {
 	return s.admit(&s.total, w, n.total).And(s.admit(&w.key.pool, w, n.key))
 }
 
+func (s *Scheduler) hasControllers(k *key) bool {
+	return !k.controls.Empty() || !s.total.controls.Empty()
+}
+
 func (s *Scheduler) isTooHeavy(w *Waiter) bool { return w.weight > min(s.total.limit, w.key.limit) }
 
 // checkWeight returns an error if w could never start.
@@ -44,7 +48,10 @@ func (s *Scheduler) arrive(w *Waiter, r *Request, priority int) error {
 	s.line.rank(w, priority)
 	s.loans.makeClaims(w)
 	loan := bestLoan(w)
-	verdict := s.admitBoth(w, loan.need)
+	var verdict control.Verdict
+	if s.total.waiting == 0 || w.hasDeadline() && s.hasControllers(k) {
+		verdict = s.admitBoth(w, loan.need)
+	}
 	err := s.checkWeight(w)
 	if err == nil && w.missesDeadline(verdict.Earliest) {
 		err = errCannotStart
@@ -61,8 +68,10 @@ func (s *Scheduler) arrive(w *Waiter, r *Request, priority int) error {
 	// A retry was let in once, and a call that can borrow is part of a task that was.
 	protected := r.Attempt > 1 || loan.lender() != nil
 	s.line.add(w, protected)
-	s.line.refresh(k)
-	s.dispatch()
+	if !s.line.isBehindOthers(w) {
+		s.line.refresh(k)
+		s.dispatch()
+	}
 	if !w.inLine() {
 		return nil
 	}
@@ -105,6 +114,22 @@ func (s *Scheduler) dispatch() {
 		}
 	}
 	s.auditor.plan()
+}
+
+// handOver is dispatch for the usual release under load: all the waiters are k's, only slots hold them back, and
+// the first takes the last free one. It reports false if the case is any other.
+func (s *Scheduler) handOver(k *key) bool {
+	q := &k.queues.main
+	if k.waiting != s.total.waiting || k.queues.bypass != nil || s.loans.any() || s.hasControllers(k) || k.paused || s.total.paused {
+		return false
+	}
+	w := q.first()
+	if w.weight != min(s.total.limit-s.total.running, k.limit-k.running) || s.reasonToRefuse(w) != nil {
+		return false
+	}
+	s.line.remove(w)
+	s.grant(w, noLoan(w))
+	return true
 }
 
 func (s *Scheduler) startWaiters() {
@@ -192,18 +217,18 @@ func (s *Scheduler) grant(w *Waiter, loan loan) {
 	if loan.isRevocable() && s.total.fits(w.weight) && s.clock.reached(s.admit(&k.pool, w, w.weight).At) && s.line.isNext(w) {
 		loan = noLoan(w) // with slots of its own it will keep no lender waiting
 	}
-	g := Grant{s: s, key: k, weight: w.weight}
-	if len(w.claims()) > 0 || w.hasDeadline() || !k.controls.Empty() || !s.total.controls.Empty() {
+	g := Grant{key: k, weight: w.weight}
+	if w.isNested() || w.hasDeadline() || s.hasControllers(k) {
 		g.lease = newLease(g, tracked)
 	}
-	if len(w.claims()) > 0 {
+	if w.isNested() {
 		s.loans.nest(g.lease, w, loan)
 	} else {
 		s.take(k, loan.need)
 	}
 	k.addCall(+1)
-	if !k.controls.Empty() || !s.total.controls.Empty() {
-		call := g.lease.startCall(control.Call{Slots: loan.need.key, InFlight: k.inFlight() - loan.need.key, Attempt: w.attempt(), Start: s.clock.now()})
+	if s.hasControllers(k) {
+		call := g.lease.noteStart(control.Call{Slots: loan.need.key, InFlight: k.inFlight() - loan.need.key, Attempt: w.attempt(), Start: s.clock.now()})
 		s.total.controls.Started(call.Start, call)
 		k.controls.Started(call.Start, call)
 	}
@@ -228,29 +253,26 @@ func (s *Scheduler) refuse(w *Waiter, err error) {
 
 // conclude ends w's wait, and leaves word for unlock to deliver.
 func (s *Scheduler) conclude(w *Waiter, g Grant, err error) {
-	if g.weight > 0 {
+	if g.weight > 0 && s.loans.any() {
 		s.auditor.noteChange(g.key)
 	}
 	w.setClaims(nil)
-	decision := Decision{Grant: g, Err: err, Priority: w.priority(s.config.Aging), place: w.place()}
+	var d *Decision
 	switch owner := w.node.Item.(type) {
 	case *blockedCall:
 		s.line.watches.remove(w)
-		decision.blocked = owner
+		d = s.outbox.addBlocked(owner)
 	case Task:
 		owner.Set().watches.remove(w)
-		decision.Task = owner
+		d = s.outbox.addTask(owner)
 	}
-	s.outbox.add(decision)
+	d.Grant, d.Err, d.Priority, d.place = g, err, w.priority(s.config.Aging), w.place()
 }
 
 // report tells the controllers how g's call ended. It comes before the slots are freed, so that no call slips
 // through ahead of a pause.
-func (s *Scheduler) report(g *Grant, result *Result) (advice control.Advice) {
+func (s *Scheduler) report(g *Grant, result *Result) control.Advice {
 	k := g.key
-	if k.controls.Empty() && s.total.controls.Empty() && !result.IsPushback() {
-		return advice
-	}
 	now, call := s.clock.now(), g.lease.call()
 	if call == nil { // it started when there was no controller to tell
 		s.scratch = control.Call{Slots: g.slots(), Attempt: result.Attempt, Start: g.lease.startedAt()}
@@ -269,7 +291,7 @@ func (s *Scheduler) report(g *Grant, result *Result) (advice control.Advice) {
 func (s *Scheduler) release(g *Grant, outcome control.Outcome, end control.Time) {
 	k, lease := g.key, g.lease
 	k.addCall(-1)
-	if g.weight > 0 {
+	if g.weight > 0 && s.loans.any() {
 		s.auditor.noteChange(k)
 	}
 	if lease == nil {
@@ -281,7 +303,9 @@ func (s *Scheduler) release(g *Grant, outcome control.Outcome, end control.Time)
 		s.total.runs.add(end.Sub(start), outcome != control.Success)
 		s.auditor.noteRun(lease, end)
 	}
-	k.addAnswered(-lease.answered)
+	if lease.isReported() {
+		k.addAnswered(-lease.told.answered)
+	}
 	lease.end()
 	if lease.nesting == nil {
 		s.take(k, wholeNeed(-g.weight))

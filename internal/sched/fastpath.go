@@ -40,16 +40,8 @@ func (f *fastPath) acquire(slots int) bool {
 	}
 }
 
-// release also fails if more slots come back than are held, so that the slow path can say so.
+// release also fails if it loses a race, or if more slots come back than are held. Finish deals with both.
 func (f *fastPath) release(slots int) bool {
-	n := uint64(slots)
-	for {
-		state := f.state.Load()
-		if state == 0 || n > state>>heldShift&countMask {
-			return false
-		}
-		if f.state.CompareAndSwap(state, state-n<<heldShift+n) {
-			return true
-		}
-	}
+	n, state := uint64(slots), f.state.Load()
+	return state != 0 && n <= state>>heldShift&countMask && f.state.CompareAndSwap(state, state-n<<heldShift+n)
 }

@@ -22,14 +22,17 @@ func (l link) isOpen() bool { return l.isCertain() || l.lease.nesting.presumedWa
 // A frame is a function that ration is running: a call's, or the tasks of a fan-out that has a Gate.
 type frame struct {
 	marker Marker
-	lease  *Lease // the call's, if it has slots to lend or is a Task's
-	over   interface{ hasEnded() bool }
+	lends  bool         // its lease has slots, or is a Task's
+	state  atomic.Int32 // for a lease, see untracked; otherwise only whether it has ended
+	lease  *Lease
 	outer  []link // at most one for each other scheduler
 }
 
+func (f *frame) hasEnded() bool { return f.state.Load() == ended }
+
 // links yields the nearest lease on each scheduler, unless nothing is left of it. f may be nil.
 func (f *frame) links(yield func(link) bool) {
-	if f == nil || f.lease != nil && !f.lease.isGone() && !yield(link{lease: f.lease}) {
+	if f == nil || f.lends && !f.lease.isGone() && !yield(link{lease: f.lease}) {
 		return
 	}
 	for _, l := range f.outer {
@@ -41,7 +44,7 @@ func (f *frame) links(yield func(link) bool) {
 
 func (f *frame) linkTo(s *Scheduler) link {
 	for l := range f.links {
-		if l.lease.s == s {
+		if l.lease.key.s == s {
 			return l
 		}
 	}
@@ -56,36 +59,32 @@ func (f *frame) hasLinks() bool {
 }
 
 // isRunningHere reports whether f cannot go on until the calling goroutine does.
-func (f *frame) isRunningHere() bool { return !f.over.hasEnded() && f.marker.isOnStack() }
+func (f *frame) isRunningHere() bool { return !f.hasEnded() && f.marker.isOnStack() }
 
 // A position is where a new call stands among those around it.
 type position struct {
-	values  *values
-	parent  link   // on the call's own scheduler
-	outer   []link // on the others
-	arrival Place  // where it would have stood in line without a parent; zero if it has none
+	values *values
+	parent link   // on the call's own scheduler
+	outer  []link // on the others
 }
 
 // locate finds the position of a call that the calling goroutine makes on s.
-func locate(ctx context.Context, s *Scheduler, holder Holder) position {
-	v := valuesOf(ctx)
-	if !v.frame.hasLinks() || holder == Permit && v.frame.linkTo(s).lease == nil {
-		return position{values: v}
+func (at *position) locate(ctx context.Context, s *Scheduler, holder Holder) {
+	at.values = valuesOf(ctx)
+	if f := at.values.frame; f != nil && f.hasLinks() && (holder != Permit || f.linkTo(s).lease != nil) {
+		at.addLinks(s, !f.isRunningHere())
 	}
-	return v.position(s, !v.frame.isRunningHere())
 }
 
-func (v *values) position(s *Scheduler, background bool) position {
-	at := position{values: v}
-	for l := range v.frame.links {
+func (at *position) addLinks(s *Scheduler, background bool) {
+	for l := range at.values.frame.links {
 		l.background = l.background || background
-		if l.lease.s == s {
+		if l.lease.key.s == s {
 			at.parent = l
 		} else {
 			at.outer = append(at.outer, l)
 		}
 	}
-	return at
 }
 
 // Inherit returns the Marker for the workers of a fan-out that blocks the calling goroutine until they are done.
@@ -104,30 +103,28 @@ type Gate struct {
 	frame   frame
 	caller  *frame
 	blocked atomic.Int32
-	ended   atomic.Bool
 }
 
 // NewGate returns the context for the tasks. The Gate is nil if the calling goroutine has nothing to lend.
 func NewGate(ctx context.Context) (context.Context, *Gate) {
-	v := *valuesOf(ctx)
+	v := valuesOf(ctx)
 	if !v.frame.hasLinks() || !v.frame.isRunningHere() {
 		return ctx, nil
 	}
 	g := &Gate{caller: v.frame}
-	g.frame = frame{marker: v.frame.marker.next(), over: g}
+	g.frame.marker = v.frame.marker.next()
 	for l := range v.frame.links {
 		if l.gate == nil {
 			l.gate = g
 		}
 		g.frame.outer = append(g.frame.outer, l)
 	}
-	v.frame = &g.frame
-	g.ctx = withValues(ctx, v)
+	g.ctx.init(ctx, v)
+	g.ctx.setFrame(&g.frame)
 	return &g.ctx, g
 }
 
 func (g *Gate) isBlocked() bool { return g.blocked.Load() > 0 }
-func (g *Gate) hasEnded() bool  { return g.ended.Load() }
 
 // Marker is the one to run the fan-out's tasks under.
 func (g *Gate) Marker() Marker {
@@ -153,7 +150,7 @@ func (g *Gate) setBlocked(change int32) {
 	g.blocked.Add(change)
 	for _, l := range g.frame.outer {
 		if l.gate == g && !l.background {
-			l.lease.s.loans.gateMoved(l)
+			l.lease.key.s.loans.gateMoved(l)
 		}
 	}
 }
@@ -161,6 +158,6 @@ func (g *Gate) setBlocked(change int32) {
 // End says that the fan-out is over.
 func (g *Gate) End() {
 	if g != nil {
-		g.ended.Store(true)
+		g.frame.state.Store(ended)
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 // A Grant is the slots that a call was given. The zero value holds none.
 type Grant struct {
-	s      *Scheduler
 	key    *key
 	weight int
 	lease  *Lease // nil for a Permit of which only the slots need to be known
@@ -21,7 +20,7 @@ type Result struct {
 }
 
 // Held reports whether g has yet to be released.
-func (g *Grant) Held() bool { return g.s != nil }
+func (g *Grant) Held() bool { return g.key != nil }
 
 // Forced reports whether the call runs in slots whose holders were only presumed to be waiting.
 func (g *Grant) Forced() bool { return g.lease != nil && g.lease.forced }
@@ -30,7 +29,7 @@ func (g *Grant) Forced() bool { return g.lease != nil && g.lease.forced }
 func (g *Grant) Lease() *Lease { return g.lease }
 
 // open prepares the context for g's function. It needs no lock.
-func (g *Grant) open(ctx context.Context, at position, place Place) {
+func (g *Grant) open(ctx context.Context, at *position, place Place) {
 	if g.lease == nil {
 		g.lease = newLease(*g, untracked)
 	}
@@ -48,61 +47,69 @@ func (g *Grant) slots() int {
 // Report tells the controllers how the call ended, for one that keeps its slots a while longer. It must have a
 // lease. Finish then reports nothing more.
 func (g *Grant) Report(result *Result) control.Advice {
-	s := g.s
+	s := g.key.s
 	s.lock()
 	defer s.unlock()
-	advice := s.report(g, result)
-	g.lease.markAnswered(g.slots())
+	var advice control.Advice
+	if s.hasControllers(g.key) || result.IsPushback() {
+		advice = s.report(g, result)
+	}
+	g.lease.noteReport(g.slots())
 	g.key.addAnswered(g.slots())
-	s.line.refresh(g.key)
-	s.dispatch()
+	if s.total.waiting > 0 {
+		s.line.refresh(g.key)
+		s.dispatch()
+	}
 	return advice
 }
 
-// Release is Finish for a call whose outcome is not known.
-func (g *Grant) Release() {
-	if g.s == nil {
-		return
+// ReleaseByFastPath gives back a plain Permit's slots if that needs no lock, and reports whether it did.
+func (g *Grant) ReleaseByFastPath() bool {
+	k := g.key
+	if k != nil && k.keyless && g.lease == nil && k.s.fast.release(g.weight) {
+		g.key = nil
+		return true
 	}
-	if g.lease == nil && g.key.keyless && g.s.fast.release(g.weight) {
-		g.s = nil
-		return
-	}
-	g.Finish(&Result{}, nil)
+	return false
 }
 
 // Finish reports the call's outcome and gives its slots back. It does nothing if g is not held, and panics if a copy
 // of g has been released. If next is not nil, a task that starts in those slots is stored there, for the caller to
 // run.
 func (g *Grant) Finish(result *Result, next *Decision) (advice control.Advice) {
-	s, lease := g.s, g.lease
-	if s == nil {
+	held, k, lease := *g, g.key, g.lease
+	if k == nil {
 		return advice
 	}
-	g.s = nil
+	g.key = nil
+	s := k.s
 	var end control.Time
 	if lease != nil {
 		end = Now()
 	}
 	// A call that ends here can no longer lend, whether or not the fast path turns out to be open.
-	quiet := g.key.keyless && !result.IsPushback() && (lease == nil || lease.endUntracked(end))
-	if quiet && s.fast.release(g.weight) {
+	quiet := k.keyless && !result.IsPushback() && (lease == nil || lease.endUntracked(end))
+	if quiet && s.fast.release(held.weight) {
 		return advice
 	}
 
 	s.lock()
-	if !g.key.holds(g.slots()) || !quiet && lease != nil && lease.hasEnded() {
+	if !k.holds(held.slots()) || !quiet && lease != nil && lease.hasEnded() {
 		s.unlock()
 		panic(errOverRelease)
 	}
-	if lease == nil || !lease.reported {
-		advice = s.report(g, result)
+	if (s.hasControllers(k) || result.IsPushback()) && !lease.isReported() {
+		advice = s.report(&held, result)
 	}
-	s.release(g, result.Outcome, end)
-	s.line.refresh(g.key)
-	s.dispatch()
-	if g.key.keyless {
-		s.openFastPath()
+	s.release(&held, result.Outcome, end)
+	if s.total.waiting == 0 && !s.loans.anyRecalled() {
+		s.keys.retire(k)
+		if k.keyless {
+			s.openFastPath()
+		}
+	} else if !s.handOver(k) {
+		s.line.refresh(k)
+		s.dispatch()
 	}
 	s.unlockTaking(next)
 	return advice

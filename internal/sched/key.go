@@ -15,6 +15,7 @@ type Target struct {
 // A key is what the scheduler knows about one key. Calls without a key share one that has no limits of its own.
 type key struct {
 	pool
+	s      *Scheduler
 	name   string
 	calls  int // in progress, weightless ones included; not kept for calls without a key
 	queues keyQueues
@@ -39,8 +40,7 @@ func (k *key) holds(slots int) bool { return k.running >= slots && (k.keyless ||
 // A keyTable makes keys as they are used, and forgets them once they are the same as new ones. There is no timer
 // for that: the next use of the scheduler does it.
 type keyTable struct {
-	config   *Config
-	clock    *clock
+	s        *Scheduler
 	keyless  key
 	named    container.Map[string, *key]
 	expiring alarms[*key]         // idle keys whose controllers still remember something
@@ -50,9 +50,9 @@ type keyTable struct {
 // mostSpares is how many forgotten keys keep their memory, so that keys used in turn are not made anew each time.
 const mostSpares = 64
 
-func (t *keyTable) init(config *Config, clock *clock) {
-	t.config, t.clock = config, clock
-	t.keyless = key{pool: pool{limit: Unlimited, controls: control.NewSet(config.Keyless)}, keyless: true, pinned: true}
+func (t *keyTable) init(s *Scheduler) {
+	t.s = s
+	t.keyless = key{pool: pool{limit: Unlimited, controls: control.NewSet(s.config.Keyless)}, s: s, keyless: true, pinned: true}
 	t.keyless.queues.init(&t.keyless)
 }
 
@@ -68,7 +68,7 @@ func (t *keyTable) get(target Target) *key {
 }
 
 func (t *keyTable) add(name string) *key {
-	k := &key{pool: pool{limit: t.config.KeyLimit, controls: control.NewSet(t.config.EachKey)}, name: name}
+	k := &key{pool: pool{limit: t.s.config.KeyLimit, controls: control.NewSet(t.s.config.EachKey)}, s: t.s, name: name}
 	k.queues.init(k)
 	k.expiry.Item = k
 	t.named.Set(name, k)
@@ -84,8 +84,8 @@ func (t *keyTable) all(yield func(*key) bool) {
 // noteSettings must follow a change to k's limit, rates or pause.
 func (t *keyTable) noteSettings(k *key) {
 	if !k.keyless {
-		usual := control.NewSet(t.config.EachKey)
-		k.pinned = k.paused || k.limit != t.config.KeyLimit || !k.controls.SameRates(&usual)
+		usual := control.NewSet(t.s.config.EachKey)
+		k.pinned = k.paused || k.limit != t.s.config.KeyLimit || !k.controls.SameRates(&usual)
 	}
 }
 
@@ -99,7 +99,10 @@ func (t *keyTable) retire(k *key) {
 }
 
 func (t *keyTable) retireIdle(k *key) {
-	if at := k.controls.Expiry(); !t.clock.reached(at) {
+	if k.spare && k.controls.Empty() && k.runs == (runTimes{}) && !k.expiry.Queued() {
+		return
+	}
+	if at := k.controls.Expiry(); !t.s.clock.reached(at) {
 		t.expiring.set(&k.expiry, at)
 		return
 	}
@@ -122,7 +125,7 @@ func (t *keyTable) retireIdle(k *key) {
 func (t *keyTable) anyExpiring() bool { return !t.expiring.heap.Empty() }
 
 func (t *keyTable) forgetExpired() {
-	for t.anyExpiring() && t.clock.now() >= t.expiring.next() {
+	for t.anyExpiring() && t.s.clock.now() >= t.expiring.next() {
 		k := t.expiring.first()
 		t.expiring.set(&k.expiry, control.Never)
 		t.retire(k)

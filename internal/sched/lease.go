@@ -1,7 +1,6 @@
 package sched
 
 import (
-	"cmp"
 	"context"
 	"sync/atomic"
 
@@ -10,28 +9,29 @@ import (
 
 // A Lease is a running call's slots, and the context through which nested calls find them.
 type Lease struct {
-	s      *Scheduler
 	key    *key
 	weight int
-	state  atomic.Int32
 	uses   atomic.Uint32 // odd while a Response is open and nobody is reading it
+	forced bool
 
 	// Set by open, before anybody has the context.
-	ctx     valuesContext
-	frame   frame
-	place   Place
-	arrival Place // its own, if place is its parent's
-	started control.Time
-	task    Task // nil for a blocked call
+	hasParent bool // it is nested on its own scheduler
+	ctx       valuesContext
+	frame     frame
+	place     Place
+	started   control.Time
+	task      Task // nil for a blocked call
 
 	// Guarded by the scheduler's lock.
-	nesting  *nesting      // nil until it is nested or has a nested call
-	control  *control.Call // nil if there was no controller to tell of its start
-	answered int           // its share of its key's answered slots
-	reported bool
+	nesting *nesting // nil until it is nested or has a nested call
+	told    *told    // nil while the controllers have been told nothing
+}
 
-	hasParent bool // it is nested on its own scheduler; set by open
-	forced    bool // set with the grant
+// told is what the controllers have been told of a call.
+type told struct {
+	call     control.Call
+	reported bool
+	answered int // its share of its key's answered slots
 }
 
 // A lease's state says whether it may end without the lock.
@@ -42,15 +42,15 @@ const (
 )
 
 func newLease(g Grant, state int32) *Lease {
-	l := &Lease{s: g.s, key: g.key, weight: g.weight}
+	l := &Lease{key: g.key, weight: g.weight}
 	if state != untracked {
-		l.state.Store(state)
+		l.frame.state.Store(state)
 	}
 	return l
 }
 
-func (l *Lease) open(ctx context.Context, at position, place Place) {
-	s, v := l.s, *at.values
+func (l *Lease) open(ctx context.Context, at *position, place Place) {
+	s := l.key.s
 	if !s.hasLeases.Load() {
 		s.hasLeases.Store(true)
 	}
@@ -58,19 +58,17 @@ func (l *Lease) open(ctx context.Context, at position, place Place) {
 	if l.place.seq == 0 {
 		l.place = Place{s.arrivals.Add(seqStep), l.started}
 	}
-	l.arrival = cmp.Or(at.arrival, l.place)
-	l.frame = frame{marker: s.marker, lease: l, over: l, outer: at.outer}
-	if v.frame != nil {
-		l.frame.marker = v.frame.marker.next()
+	f := &l.frame
+	f.marker, f.lease, f.outer = s.marker, l, at.outer
+	if around := at.values.frame; around != nil {
+		f.marker = around.marker.next()
 	}
-	if l.weight == 0 && l.task == nil { // it has nothing to lend, so its nested calls look past it
-		l.frame.lease = nil
-		if l.hasParent {
-			l.frame.outer = append(l.frame.outer, at.parent)
-		}
+	f.lends = l.weight > 0 || l.task != nil
+	if !f.lends && l.hasParent { // its nested calls look past it
+		f.outer = append(f.outer, at.parent)
 	}
-	v.frame = &l.frame
-	l.ctx = withValues(ctx, v)
+	l.ctx.init(ctx, at.values)
+	l.ctx.setFrame(f)
 }
 
 // Context is the one to give to the call's function.
@@ -89,40 +87,53 @@ func (l *Lease) ToggleIdle() {
 	}
 }
 
-func (l *Lease) hasEnded() bool { return l.state.Load() == ended }
+func (l *Lease) hasEnded() bool { return l.frame.state.Load() == ended }
 
 // isGone reports whether l has ended, and leads to no lease further out.
 func (l *Lease) isGone() bool { return l.hasEnded() && !l.hasParent }
 
 // track reports false if l has ended. If not, it can now end only under the lock, which is held.
 func (l *Lease) track() bool {
-	if l.state.Load() != tracked && !l.state.CompareAndSwap(untracked, tracked) {
+	if l.frame.state.Load() != tracked && !l.frame.state.CompareAndSwap(untracked, tracked) {
 		return false
 	}
 	if l.nesting == nil {
-		l.nesting = &nesting{membership: membership{taken: wholeNeed(l.weight)}, placeOwner: l}
+		l.nesting = &nesting{membership: membership{taken: wholeNeed(l.weight)}, placeOwner: l, arrival: l.place}
 	}
 	return true
 }
 
 // endUntracked ends l without the lock, unless the scheduler tracks it or should hear how long it ran.
 func (l *Lease) endUntracked(now control.Time) bool {
-	return now.Sub(l.started) < leastPatience/2 && l.state.CompareAndSwap(untracked, ended)
+	return now.Sub(l.started) < leastPatience/2 && l.frame.state.CompareAndSwap(untracked, ended)
 }
 
-func (l *Lease) end() { l.state.Store(ended) }
+func (l *Lease) end() { l.frame.state.Store(ended) }
 
-func (l *Lease) startCall(call control.Call) *control.Call {
-	l.control = &call
-	return l.control
+func (l *Lease) noteStart(call control.Call) *control.Call {
+	l.told = &told{call: call}
+	return &l.told.call
 }
 
-// call and startedAt serve a nil lease too.
+// noteReport is for a call that keeps its slots after its outcome is known.
+func (l *Lease) noteReport(slots int) {
+	if l.told == nil {
+		l.told = new(told)
+	}
+	l.told.answered, l.told.reported = slots, true
+	l.frame.state.Store(tracked)
+}
+
+// The next three serve a nil lease too.
+
+func (l *Lease) isReported() bool { return l != nil && l.told != nil && l.told.reported }
+
+// call is nil if the controllers were not told of its start.
 func (l *Lease) call() *control.Call {
-	if l == nil {
+	if l == nil || l.told == nil {
 		return nil
 	}
-	return l.control
+	return &l.told.call
 }
 
 func (l *Lease) startedAt() control.Time {
@@ -136,8 +147,3 @@ func (l *Lease) setTask(task Task) { l.task = task }
 
 // setNesting is for a lease that is being granted.
 func (l *Lease) setNesting(n *nesting, forced bool) { l.nesting, l.forced = n, forced }
-
-func (l *Lease) markAnswered(slots int) {
-	l.answered, l.reported = slots, true
-	l.state.Store(tracked)
-}

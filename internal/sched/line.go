@@ -173,6 +173,11 @@ func (l *line) reservedFrom(q *waitQueue) int {
 	return l.passedOver.First().Item.first().weight
 }
 
+// isBehindOthers reports whether w, which has just joined the line, changes nothing about who starts next.
+func (l *line) isBehindOthers(w *Waiter) bool {
+	return len(w.claims()) == 0 && w.key.queues.home(w).entries.First() != &w.node
+}
+
 // isNext reports whether nobody is ahead of w for a slot of the total. w may have just left the line.
 func (l *line) isNext(w *Waiter) bool { return l.ready.Empty() || l.ready.First().Seq == w.node.Seq }
 

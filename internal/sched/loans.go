@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/ration/ration/internal/container"
@@ -183,12 +184,12 @@ func (ls *loans) loanFor(q *waitQueue) (_ loan, current bool) {
 	return loan{}, false
 }
 
-// nest starts the lease of a waiter that has claims, and takes its slots.
+// nest starts the lease of a nested waiter, and takes its slots.
 func (ls *loans) nest(lease *Lease, w *Waiter, loan loan) {
-	n := &nesting{via: loan.claim, placeOwner: lease}
+	n := &nesting{via: loan.claim, placeOwner: lease, arrival: w.place()}
 	lease.setNesting(n, loan.forced || loan.claim != nil && !loan.claim.isCertain())
 	if b, ok := w.node.Item.(*blockedCall); ok {
-		n.parent = b.parent.track()
+		n.parent, n.arrival = b.parent.track(), cmp.Or(b.arrival, n.arrival)
 		if parent := n.parent.lease; parent != nil {
 			n.placeOwner = parent.nesting.placeOwner
 			parent.nesting.addHandle(parent, lease, b.holder, ls.s.clock.now())
@@ -256,6 +257,8 @@ func (ls *loans) recallAndUnlock(lender *Lease, isOver func(*claim) bool) {
 		<-returned
 	}
 }
+
+func (ls *loans) any() bool { return ls.claims > 0 || ls.anyRecalled() }
 
 func (ls *loans) anyRecalled() bool { return len(ls.recalled) > 0 }
 

@@ -13,6 +13,7 @@ type nesting struct {
 
 	// As a child.
 	parent   link          // the lease around it, for a blocked call; a Task's are those that await it
+	arrival  Place         // where it would have stood in line without a parent
 	via      *claim        // by which it borrowed, or nil
 	recalled chan struct{} // its lender waits on this, to have its slots back
 	handle   *handle       // for a Permit or a Response
@@ -56,7 +57,7 @@ func (l *Lease) nextPlace() Place {
 		return Place{}
 	}
 	owner.nesting.followers++
-	return Place{owner.arrival.seq + owner.nesting.followers, owner.arrival.arrived}
+	return Place{owner.nesting.arrival.seq + owner.nesting.followers, owner.nesting.arrival.arrived}
 }
 
 // A handle is a Permit or a Response inside a task. The task may be the only one who can release it, or may have

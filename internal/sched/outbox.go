@@ -1,5 +1,7 @@
 package sched
 
+import "slices"
+
 // A Decision is the end of a wait: a Grant, or an error.
 type Decision struct {
 	Task     Task // nil for a blocked call
@@ -7,45 +9,64 @@ type Decision struct {
 	Err      error
 	Priority int
 
-	place   Place
-	blocked *blockedCall
+	place Place
 }
 
 // An outbox holds decisions until the lock is released.
-type outbox struct{ decisions []Decision }
+type outbox struct {
+	blocked *blockedCall // the last to be decided, in a ring
+	tasks   []Decision
+}
 
-func (o *outbox) empty() bool    { return len(o.decisions) == 0 }
-func (o *outbox) add(d Decision) { o.decisions = append(o.decisions, d) }
+func (o *outbox) empty() bool { return o.blocked == nil && len(o.tasks) == 0 }
 
-// take empties the outbox. It copies the decisions into few if they fit, so as to keep its own memory.
-func (o *outbox) take(few []Decision) []Decision {
-	all := o.decisions
-	if len(all) > cap(few) {
-		o.decisions = nil
-		return all
+// addBlocked and addTask return the decision to fill in.
+func (o *outbox) addBlocked(b *blockedCall) *Decision {
+	b.next = b
+	if last := o.blocked; last != nil {
+		b.next, last.next = last.next, b
 	}
-	few = append(few, all...)
-	clear(all)
-	o.decisions = all[:0]
-	return few
+	o.blocked = b
+	return &b.decision
 }
 
-// takeLast removes the last n decisions, for a caller that will act on them itself.
-func (o *outbox) takeLast(n int) []Decision {
-	kept := len(o.decisions) - n
-	last := o.decisions[kept:]
-	o.decisions = append([]Decision(nil), o.decisions[:kept]...)
-	return last
+func (o *outbox) addTask(task Task) *Decision {
+	o.tasks = append(o.tasks, Decision{Task: task})
+	return &o.tasks[len(o.tasks)-1]
 }
 
-// deliver acts on decisions, under no lock. If next is not nil, the first task that has started is stored there
-// instead of getting a goroutine.
-func deliver(decisions []Decision, next *Decision, onRefused func([]Decision)) {
+// takeTasks is for a caller that will act on those decisions itself.
+func (o *outbox) takeTasks() (all []Decision) {
+	all, o.tasks = o.tasks, nil
+	return all
+}
+
+// unlockAndDeliver empties the outbox, and acts on the decisions once the lock is released. If next is not nil, the
+// first task that has started is stored there instead of getting a goroutine.
+func (o *outbox) unlockAndDeliver(s *Scheduler, next *Decision) {
+	last := o.blocked
+	o.blocked = nil
+	var tasks []Decision
+	if len(o.tasks) == 1 { // the usual case, for which the outbox keeps its memory
+		tasks = []Decision{o.tasks[0]}
+		o.tasks = slices.Delete(o.tasks, 0, 1)
+	} else if len(o.tasks) > 1 {
+		tasks = o.takeTasks()
+	}
+	s.mu.Unlock()
+
+	for last != nil {
+		first := last.next
+		if first == last {
+			last = nil
+		} else {
+			last.next = first.next
+		}
+		first.wake()
+	}
 	var refused []Decision
-	for i := range decisions {
-		switch d := &decisions[i]; {
-		case d.blocked != nil:
-			d.blocked.wake(d)
+	for i := range tasks {
+		switch d := &tasks[i]; {
 		case d.Err != nil:
 			refused = append(refused, *d)
 		case next != nil:
@@ -55,6 +76,6 @@ func deliver(decisions []Decision, next *Decision, onRefused func([]Decision)) {
 		}
 	}
 	if refused != nil {
-		onRefused(refused)
+		s.config.OnRefused(refused)
 	}
 }

@@ -41,19 +41,21 @@ type Scheduler struct {
 	config    Config
 	marker    Marker // for the functions that it runs, unless they are nested
 	fast      fastPath
-	arrivals  atomic.Uint64
 	crowded   atomic.Bool // when the lock was last released, the total had waiters or controllers
 	hasLeases atomic.Bool // a context has carried one of its leases, so contexts are worth searching
 
-	mu      sync.Mutex
-	clock   clock
-	timer   timer
-	total   pool
-	keys    keyTable
-	line    line
-	loans   loans
-	auditor auditor
-	outbox  outbox
+	_ [64]byte // under load the fields above are only read, so they keep off the cache lines that are written
+
+	mu       sync.Mutex
+	arrivals atomic.Uint64 // also used without the lock
+	outbox   outbox
+	total    pool
+	clock    clock
+	timer    timer
+	keys     keyTable
+	line     line
+	loans    loans
+	auditor  auditor
 
 	// Controllers are handed these by pointer, which would otherwise cost an allocation.
 	scratch control.Call
@@ -65,7 +67,7 @@ func New(config Config) *Scheduler {
 	s := &Scheduler{config: config, marker: nextRootMarker()}
 	s.total = pool{limit: config.Limit, controls: control.NewSet(config.Total)}
 	s.clock.onRewind = s.forgetThePast
-	s.keys.init(&s.config, &s.clock)
+	s.keys.init(s)
 	s.line.init(s)
 	s.loans.s = s
 	s.auditor.init(s)
@@ -108,12 +110,9 @@ func (s *Scheduler) unlockTaking(next *Decision) {
 	}
 	if s.outbox.empty() {
 		s.mu.Unlock()
-		return
+	} else {
+		s.outbox.unlockAndDeliver(s, next)
 	}
-	var few [4]Decision
-	decisions := s.outbox.take(few[:0])
-	s.mu.Unlock()
-	deliver(decisions, next, s.config.OnRefused)
 }
 
 func (s *Scheduler) nextWake() control.Time {

@@ -147,7 +147,7 @@ func (ts *TaskSet) refuseAndUnlock(waiters []*Waiter, err error) []Decision {
 	for _, w := range waiters {
 		s.refuse(w, err)
 	}
-	refusals := s.outbox.takeLast(len(waiters))
+	refusals := s.outbox.takeTasks()
 	s.dispatch()
 	return refusals
 }
@@ -158,9 +158,10 @@ func (w *Waiter) Context() context.Context { return w.ctx }
 // Open prepares the context of a task that has been granted its slots, and returns the grant.
 func (d *Decision) Open() Grant {
 	g, ctx := d.Grant, d.Task.Waiter().ctx
-	v := *valuesOf(ctx)
-	v.priority = d.Priority
-	at := v.position(g.s, true)
+	at := &position{values: valuesOf(ctx)}
+	if at.values.frame != nil {
+		at.addLinks(g.key.s, true)
+	}
 	if g.lease == nil {
 		g.lease = newLease(g, untracked)
 	}
@@ -171,11 +172,12 @@ func (d *Decision) Open() Grant {
 		at.parent = link{}
 	}
 	g.open(ctx, at, d.place)
+	g.lease.ctx.setPriority(d.Priority)
 	if at.parent.lease != nil {
-		g.s.lock()
+		g.key.s.lock()
 		g.lease.track()
 		g.lease.nesting.parent = at.parent.track()
-		g.s.unlock()
+		g.key.s.unlock()
 	}
 	return g
 }

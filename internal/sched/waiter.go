@@ -67,8 +67,11 @@ func (w *Waiter) claims() []*claim {
 	return w.extra.claims
 }
 
+// isNested reports whether w has a claim, or had a parent when it arrived.
+func (w *Waiter) isNested() bool { return len(w.claims()) > 0 || w.node.Seq%seqStep != 0 }
+
 func (w *Waiter) setClaims(claims []*claim) {
-	if w.extra != nil || len(claims) > 0 {
+	if len(w.claims()) > 0 || len(claims) > 0 {
 		w.extras().claims = claims
 	}
 }
