@@ -65,8 +65,10 @@ func (a *auditor) noteRun(lease *Lease, end control.Time) {
 	from := max(lease.started, a.lastForced)
 	if n := lease.nesting; n != nil {
 		from = max(from, n.childEnded)
-		if parent := n.parent.track(); parent.lease != nil && (!parent.isCertain() || n.childEnded != 0) {
-			parent.lease.nesting.noteChildEnded(end)
+		for parent := range waitersFor(lease) {
+			if !parent.isCertain() || n.childEnded != 0 {
+				parent.lease.nesting.noteChildEnded(end)
+			}
 		}
 	}
 	if ran := end.Sub(from); ran >= leastPatience/2 && (ran >= a.longestRun || end >= a.longestUntil) {
