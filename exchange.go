@@ -21,9 +21,9 @@ type exchange struct {
 	req   *http.Request
 	lends bool // others can reach the limiter, so Base may make nested calls on it
 
-	body   io.ReadCloser  // for the next attempt, until Base takes it over
-	upload *httpx.Upload  // the last attempt's body, if it may be replayed
-	resp   *http.Response // the last attempt's, until it is discarded or returned
+	body    io.ReadCloser  // for the next attempt, until Base takes it over
+	uploads *httpx.Uploads // nil unless the request has a body that may be replayed
+	resp    *http.Response // the last attempt's, until it is discarded or returned
 }
 
 // A sentRequest is an attempt that lasts until its response's body is over.
@@ -88,15 +88,16 @@ func (x *exchange) try(permit Permit) {
 func (x *exchange) requestFor(a *attempt) *http.Request {
 	body := x.body
 	x.body = nil
-	if httpx.HasBody(x.req) && x.req.GetBody != nil {
-		x.upload = httpx.NewUpload(body)
-		body = x.upload
-	}
-	if x.upload == nil && !x.lends && a.cancel == nil {
+	replays := httpx.HasBody(x.req) && x.req.GetBody != nil
+	if !replays && !x.lends && a.cancel == nil {
 		return x.req
 	}
 	req := x.req.WithContext(a.ctx)
 	req.Body = body
+	if replays {
+		x.uploads = new(httpx.Uploads)
+		x.uploads.Watch(req)
+	}
 	return req
 }
 
@@ -130,12 +131,9 @@ func (x *exchange) accept(a *attempt, err error, v httpx.Verdict) {
 // prepareRetry lets go of the last response only when it has a body to send again.
 func (x *exchange) prepareRetry() error {
 	x.body = x.req.Body
-	if x.upload != nil {
+	if x.uploads != nil {
 		x.body = nil
-		if x.resp != nil && x.resp.ProtoMajor == 1 {
-			x.upload.AwaitEnd()
-		}
-		if err := x.upload.Stop(x.ctx); err != nil {
+		if err := x.uploads.Stop(x.ctx, x.resp != nil && x.resp.ProtoMajor == 1); err != nil {
 			return err
 		}
 		body, err := x.req.GetBody()

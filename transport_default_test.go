@@ -50,3 +50,23 @@ func TestAMockInTheDefaultTransportIsUsed(t *testing.T) {
 		assert.Equal(t, http.StatusTeapot, resp.StatusCode)
 	}
 }
+
+func TestAMockMayMakeRequestsOfItsOwn(t *testing.T) {
+	tr := &ration.Transport{}
+	var paths []string
+	replaceDefaultTransport(t, base(func(req *http.Request) (*http.Response, error) {
+		paths = append(paths, req.URL.Path)
+		if req.URL.Path == "/token" {
+			return reply(http.StatusOK, nil), nil
+		}
+		token := req.Clone(req.Context())
+		token.URL.Path = "/token"
+		return tr.RoundTrip(token)
+	}))
+	req := request(t.Context(), "GET", nil)
+	req.URL.Path = "/data"
+	for range 2 {
+		require.NoError(t, errOf(tr.RoundTrip(req)))
+	}
+	assert.Equal(t, []string{"/data", "/token", "/data", "/token"}, paths)
+}

@@ -99,3 +99,25 @@ func TestServerGetsTheWholeOfALargeUploadAfterAnEarlyRefusal(t *testing.T) {
 		}
 	})
 }
+
+// net/http replays a body itself after a stale connection.
+func TestARetryStopsABodyThatBaseHasReplayed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		attempts := 0
+		tr := &ration.Transport{Base: base(func(req *http.Request) (*http.Response, error) {
+			if attempts++; attempts > 1 {
+				assert.Equal(t, "the whole body", readAll(t, req.Body))
+				return reply(200, nil), nil
+			}
+			req.Body.Close()
+			again, err := req.GetBody()
+			wg.Go(func() { _, _ = io.Copy(io.Discard, again) })
+			synctest.Wait()
+			return reply(500, nil), err
+		})}
+		require.NoError(t, errOf(tr.RoundTrip(rewinding(t, "http://api.test/", slowReader{strings.NewReader("the whole body")}))))
+		assert.Equal(t, 2, attempts)
+	})
+}

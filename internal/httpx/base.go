@@ -38,14 +38,26 @@ func (d *replacedDefault) RoundTrip(req *http.Request) (*http.Response, error) {
 	if d.loops.Load() {
 		return d.original.RoundTrip(req)
 	}
-	return d.replacement.RoundTrip(req.WithContext(context.WithValue(req.Context(), d, true)))
+	outer, _ := req.Context().Value(d).(sending)
+	return d.replacement.RoundTrip(req.WithContext(context.WithValue(req.Context(), d, sending{req, outer.depth + 1})))
 }
 
-// CameBack reports whether req is one that base has sent to http.DefaultTransport. If so, base sends it and all later
-// requests to the original instead.
+// sending is in the context of a request that is on its way through a replacement.
+type sending struct {
+	req   *http.Request
+	depth int
+}
+
+// CameBack reports whether req is one that base has sent to http.DefaultTransport, and not another that a mock makes
+// meanwhile. If so, base sends it and all later requests to the original instead.
 func CameBack(req *http.Request, base http.RoundTripper) bool {
+	const mostDepth = 3 // for a wrapper that changes the URL every time
 	d, ok := base.(*replacedDefault)
-	if !ok || req.Context().Value(d) == nil {
+	if !ok {
+		return false
+	}
+	sent, ok := req.Context().Value(d).(sending)
+	if !ok || sent.depth < mostDepth && (sent.req.Method != req.Method || sent.req.URL.Path != req.URL.Path) {
 		return false
 	}
 	d.loops.Store(true)

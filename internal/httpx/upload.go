@@ -4,30 +4,72 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net/http"
 	"sync"
 	"time"
 )
 
 var errUploadStopped = errors.New("ration: the upload was stopped, to be sent again")
 
-// An Upload is a request body that can be taken back from the transport that is sending it. After an early
+// Uploads are the bodies that one attempt has sent: its own, and any that the transport got for a replay of its own.
+type Uploads struct {
+	mu  sync.Mutex
+	all []*upload
+}
+
+// Watch makes req's body, and those from its GetBody, ones that Stop can take back.
+func (us *Uploads) Watch(req *http.Request) {
+	getBody := req.GetBody
+	req.Body = us.add(req.Body)
+	req.GetBody = func() (io.ReadCloser, error) {
+		body, err := getBody()
+		if err != nil || body == http.NoBody {
+			return body, err
+		}
+		return us.add(body), nil
+	}
+}
+
+func (us *Uploads) add(body io.ReadCloser) *upload {
+	us.mu.Lock()
+	defer us.mu.Unlock()
+	u := &upload{body: body, closed: make(chan struct{})}
+	us.all = append(us.all, u)
+	return u
+}
+
+// Stop returns nil once none of the bodies will be read again. If patient, it first lets a short one finish.
+func (us *Uploads) Stop(ctx context.Context, patient bool) error {
+	us.mu.Lock()
+	all := us.all
+	us.all = nil
+	us.mu.Unlock()
+	for _, u := range all {
+		if patient {
+			u.awaitEnd()
+		}
+		if err := u.stop(ctx); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// An upload is a request body that can be taken back from the transport that is sending it. After an early
 // response, a transport may go on reading the body, while GetBody may rewind that same reader for the retry.
-type Upload struct {
+type upload struct {
 	body io.ReadCloser
 
 	mu       sync.Mutex
 	reading  bool
 	stopped  bool
-	readDone chan struct{} // made by Stop, if it finds a Read in progress
+	readDone chan struct{} // made by stop, if it finds a Read in progress
 
 	closeOnce sync.Once
 	closed    chan struct{}
 }
 
-// NewUpload returns an Upload that reads body.
-func NewUpload(body io.ReadCloser) *Upload { return &Upload{body: body, closed: make(chan struct{})} }
-
-func (u *Upload) Read(p []byte) (int, error) {
+func (u *upload) Read(p []byte) (int, error) {
 	u.mu.Lock()
 	if u.stopped {
 		u.mu.Unlock()
@@ -39,7 +81,7 @@ func (u *Upload) Read(p []byte) (int, error) {
 	return u.body.Read(p)
 }
 
-func (u *Upload) endRead() {
+func (u *upload) endRead() {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.reading = false
@@ -48,7 +90,7 @@ func (u *Upload) endRead() {
 	}
 }
 
-func (u *Upload) Close() (err error) {
+func (u *upload) Close() (err error) {
 	u.closeOnce.Do(func() {
 		err = u.body.Close()
 		close(u.closed)
@@ -56,8 +98,8 @@ func (u *Upload) Close() (err error) {
 	return err
 }
 
-// AwaitEnd gives a short upload a moment to finish, as stopping it would cost an HTTP/1 connection.
-func (u *Upload) AwaitEnd() {
+// awaitEnd gives a short upload a moment to finish, as stopping it would cost an HTTP/1 connection.
+func (u *upload) awaitEnd() {
 	const moment = 50 * time.Millisecond
 	select {
 	case <-u.closed:
@@ -65,8 +107,8 @@ func (u *Upload) AwaitEnd() {
 	}
 }
 
-// Stop returns nil once the body is closed and will never be read again. It may be called once.
-func (u *Upload) Stop(ctx context.Context) error {
+// stop returns nil once the body is closed and will never be read again. It may be called once.
+func (u *upload) stop(ctx context.Context) error {
 	u.mu.Lock()
 	u.stopped = true
 	if u.reading {
