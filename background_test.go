@@ -4,6 +4,7 @@ import (
 	"context"
 	"io"
 	"net/http"
+	"runtime"
 	"slices"
 	"strconv"
 	"sync"
@@ -348,5 +349,91 @@ func TestPermitsInsideATask(t *testing.T) {
 			defer kept.Release()
 			return errOf(l.Acquire(ctx))
 		}), ration.ErrDeadlock)
+	})
+}
+
+func TestAContextHandedToAnotherTaskLendsNothing(t *testing.T) {
+	for name, other := range map[string]func(*ration.Limiter) *ration.Limiter{
+		"on the same limiter": func(l *ration.Limiter) *ration.Limiter { return l.Key("worker") },
+		"on another":          func(*ration.Limiter) *ration.Limiter { return ration.NewLimiter(1) },
+	} {
+		bubble(t, name, func(t *testing.T) {
+			var g gauge
+			for range 20 {
+				l := ration.NewLimiter(10, ration.KeyLimit(1))
+				var wg sync.WaitGroup
+				assert.NoError(t, do(t.Context(), l.Key("db"), func(ctx context.Context) error {
+					wg.Go(func() {
+						assert.NoError(t, do(t.Context(), other(l), func(context.Context) error { return do(ctx, l.Key("db"), g.lasting(ms)) }))
+					})
+					return g.lasting(ms)(ctx)
+				}))
+				wg.Wait()
+			}
+			assert.Equal(t, 1, g.peak())
+		})
+	}
+}
+
+func TestANestedCallMayUseAnOuterTasksContext(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := ration.NewLimiter(1), time.Now()
+		require.NoError(t, do(patient(t), l, func(outer context.Context) error {
+			return do(outer, l, func(context.Context) error {
+				return do(outer, l, func(context.Context) error { return do(outer, l, succeed) })
+			})
+		}))
+		assert.Zero(t, time.Since(start))
+	})
+}
+
+func TestAStreamsIteratorBorrowsAsItsTasksDo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := ration.NewLimiter(1), time.Now()
+		var g gauge
+		require.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+			pages := func(yield func(int) bool) {
+				for i := 0; i < 5 && do(ctx, l, g.lasting(10*ms)) == nil && yield(i); i++ {
+				}
+			}
+			for range ration.Stream(ctx, pages, 2, identity) {
+				g.during(10 * ms)
+			}
+			return nil
+		}))
+		assert.Equal(t, 1, g.peak())
+		assert.Equal(t, 100*ms, time.Since(start))
+	})
+}
+
+// In real time, so that the loop body starts on one core while the scheduler decides on another.
+func TestAStreamsLoopBodyNeverRunsBesideABorrower(t *testing.T) {
+	var forced atomic.Int64
+	var g gauge
+	l := ration.NewLimiter(1, countingForcedLoans(&forced))
+	use := func(context.Context) error {
+		g.add(1)
+		runtime.Gosched()
+		g.add(-1)
+		return nil
+	}
+	require.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+		for range ration.Stream(ctx, slices.Values(upTo(20_000)), 4, valued(func(ctx context.Context, _ int) error { return do(ctx, l, use) })) {
+			require.NoError(t, use(ctx))
+		}
+		return nil
+	}))
+	assert.Equal(t, 1, g.peak())
+	assert.Zero(t, forced.Load())
+}
+
+func TestATaskMayShutItsQueueDownInTheBackground(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		q, result := ration.NewPriorityQueue[int](ration.NewLimiter(4)), make(chan error)
+		submit(t, t.Context(), q, func(ctx context.Context) error {
+			go func() { result <- q.Shutdown(ctx) }()
+			return takes(ctx, ms)
+		})
+		assert.NoError(t, <-result)
 	})
 }

@@ -31,7 +31,7 @@ type BatchOptions[K comparable] struct {
 // to fn carries no caller's values or deadline, and is cancelled when all have left.
 //
 // A batch may run in the slot of a task that is waiting for it. If that task's lookup then leaves, it returns as
-// soon as the task has a slot again.
+// soon as the task has a slot again. If fn uses a limiter whose slots its callers hold, make that opts.Limiter.
 func Batch[K comparable, V any](fn func(context.Context, []K) (map[K]V, error), opts BatchOptions[K]) func(context.Context, K) (V, error) {
 	opts.MaxSize, opts.Wait = cmp.Or(opts.MaxSize, 100), cmp.Or(opts.Wait, 5*time.Millisecond)
 	must(cmp.Or(checkNotNil("fn", fn == nil), checkLimit("MaxSize", opts.MaxSize), checkDuration("Wait", opts.Wait), opts.Retry.check()))

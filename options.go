@@ -70,7 +70,8 @@ func MaxQueue(n int) LimiterOption {
 }
 
 // MaxQueueWait refuses an attempt with [ErrQueueFull] once it has waited in line for d. That includes queued tasks
-// and retries, but not their back-off. The default is no bound.
+// and retries. A retry's time counts from the end of its back-off, and of any wait that the service named.
+// The default is no bound.
 func MaxQueueWait(d time.Duration) LimiterOption {
 	must(checkPositive("MaxQueueWait", d))
 	return option(func(s *settings) { s.MaxQueueWait = d })

@@ -186,3 +186,60 @@ func TestMaxQueueWait(t *testing.T) {
 		assert.NoError(t, d.call(t.Context(), l, lasting(time.Minute)))
 	})
 }
+
+func TestACallWhoseTaskHasAFreeSlotIsNotShed(t *testing.T) {
+	bubble(t, "while the task runs Each's iterator", func(t *testing.T) {
+		l := ration.NewLimiter(1, ration.MaxQueue(0))
+		rows := func(yield func(int) bool) { yield(0); time.Sleep(ms) }
+		assert.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+			return ration.Each(ctx, rows, 1, func(ctx context.Context, _ int) error { return do(ctx, l, succeed) })
+		}))
+	})
+	bubble(t, "once a sibling has given it back", func(t *testing.T) {
+		l := ration.NewLimiter(1, ration.MaxQueue(1), ration.Rate(2, time.Second))
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() {
+			time.Sleep(500 * ms)
+			assert.NoError(t, do(ration.WithPriority(t.Context(), 1), l, succeed))
+		})
+		assert.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+			return ration.Run(ctx, 2,
+				func(ctx context.Context) error { return do(ctx, l, lasting(10*ms)) },
+				func(ctx context.Context) error { time.Sleep(ms); return do(ctx, l, succeed) })
+		}))
+	})
+}
+
+func TestALateCallIsNotRefusedWithoutReason(t *testing.T) {
+	fifty := func(t *testing.T, l *ration.Limiter, timeout, each time.Duration) {
+		assert.Zero(t, errOf(ration.Map(t.Context(), upTo(50), 50, valued(func(ctx context.Context, _ int) error {
+			ctx, cancel := context.WithTimeout(ctx, timeout)
+			defer cancel()
+			return do(ctx, l, lasting(each))
+		}))))
+	}
+	bubble(t, "there are slots for all", func(t *testing.T) {
+		l := ration.NewLimiter(100)
+		require.NoError(t, do(t.Context(), l, lasting(300*ms)))
+		l.Pause()
+		time.AfterFunc(600*ms, l.Resume)
+		fifty(t, l, time.Second, 300*ms)
+	})
+	bubble(t, "one call on another key was slow", func(t *testing.T) {
+		l := ration.NewLimiter(1)
+		go do(t.Context(), l.Key("report"), lasting(20*time.Second))
+		synctest.Wait()
+		fifty(t, l.Key("fast"), 25*time.Second, ms)
+	})
+}
+
+func TestMaxQueueWaitLeavesOutAWaitThatTheServiceNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(4, ration.MaxQueueWait(time.Second))
+		var starts journal[time.Duration]
+		call := ration.Wrap(ignoringInput(failing(&starts, ration.Throttled(nil, 2*time.Second))), l, &ration.RetryPolicy{Backoff: ration.Fixed(ms)})
+		assert.NoError(t, errOf(call(t.Context(), 0)))
+		assert.Equal(t, seconds(0, 2), starts.all())
+	})
+}

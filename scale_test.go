@@ -3,6 +3,7 @@ package ration_test
 import (
 	"context"
 	"flag"
+	"slices"
 	"strconv"
 	"testing"
 	"testing/synctest"
@@ -47,6 +48,41 @@ func TestNestingAtScale(t *testing.T) {
 			})))
 		}))
 		assert.Equal(t, time.Duration(n)*time.Second, time.Since(start))
+	})
+	bubble(t, "a stream over distinct keys", func(t *testing.T) {
+		l := ration.NewLimiter(4)
+		require.NoError(t, do(t.Context(), l, func(ctx context.Context) error {
+			for _, err := range ration.Stream(ctx, slices.Values(upTo(n)), n, valued(func(ctx context.Context, i int) error {
+				return do(ctx, l.Key(strconv.Itoa(i)), lasting(ms))
+			})) {
+				require.NoError(t, err)
+			}
+			return nil
+		}))
+	})
+	bubble(t, "weightless parents", func(t *testing.T) {
+		l := ration.NewLimiter(4)
+		parents := ration.NewPriorityQueue[int](l.Weight(0))
+		var g gauge
+		for range n {
+			submit(t, t.Context(), parents, func(ctx context.Context) error { return await(ctx, spawn(t, ctx, l, g.lasting(ms))) })
+		}
+		require.NoError(t, parents.Wait(t.Context()))
+		assert.Equal(t, n, g.started())
+	})
+	bubble(t, "lenders that stop waiting", func(t *testing.T) {
+		l := ration.NewLimiter(n)
+		var g gauge
+		require.NoError(t, errOf(ration.Map(t.Context(), upTo(n), n, valued(func(ctx context.Context, _ int) error {
+			return do(ctx, l, func(ctx context.Context) error {
+				g.during(ms)
+				wait, cancel := context.WithTimeout(ctx, 100*ms)
+				defer cancel()
+				assert.ErrorIs(t, await(wait, spawn(t, t.Context(), l, g.lasting(time.Second))), context.DeadlineExceeded)
+				return g.lasting(ms)(ctx)
+			})
+		}))))
+		assert.Equal(t, n, g.peak())
 	})
 	bubble(t, "each started by the last", func(t *testing.T) {
 		var g gauge

@@ -88,7 +88,7 @@ func (s *Scheduler) wait(ctx context.Context, r *Request, at *position, onQueued
 	w := &b.waiter
 
 	s.lock()
-	b.takeParentsPlace(s)
+	b.takeParentsPlace(s, at.within)
 	if err := s.arrive(w, r, at.values.priority); err != nil {
 		s.conclude(w, Grant{}, err)
 	}
@@ -135,11 +135,12 @@ func (b *blockedCall) prepare(ctx context.Context, r *Request, parent link) {
 }
 
 // takeParentsPlace needs the lock. A retry keeps the place that it has.
-func (b *blockedCall) takeParentsPlace(s *Scheduler) {
+func (b *blockedCall) takeParentsPlace(s *Scheduler, within Marker) {
 	b.parent = b.parent.track()
 	if b.parent.lease == nil {
 		return
 	}
+	b.parent = b.parent.inward(within)
 	b.arrival = Place{s.arrivals.Add(seqStep), s.clock.now()}
 	if b.waiter.place().seq == 0 {
 		b.waiter.standAt(b.parent.lease.nextPlace())

@@ -120,7 +120,11 @@ func (a *auditor) run() (changed bool) {
 	s := a.s
 	a.dueAt = control.Never
 	// A lender that waits for a response which it is itself to close would wait for ever.
-	s.loans.dropRecalls(a.isAbandoned)
+	for borrower := range s.loans.recalledLeases {
+		if a.isAbandoned(borrower) {
+			s.loans.endRecall(borrower)
+		}
+	}
 
 	// An audit reads every claim, so it waits until enough has happened to pay for that, or nothing happens at all.
 	const claimsPerChange = 16

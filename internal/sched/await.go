@@ -31,7 +31,7 @@ func (ts *TaskSet) Await(ctx context.Context, task Task) (*Await, error) {
 	s.lock()
 	defer s.unlock()
 	a := &Await{link: at.parent.track(), set: ts, task: task, among: &ts.awaits}
-	if task == nil && isWithin(a.link.lease, ts) {
+	if task == nil && !a.link.background && isWithin(a.link.lease, ts) {
 		return nil, ErrDeadlock
 	}
 	if a.link.lease == nil || ctx.Err() != nil {
@@ -88,8 +88,12 @@ func (a *Await) updateWaiters(update func(*Waiter)) {
 			s.line.refresh(w.key)
 		}
 	}
-	for _, relay := range slices.Collect(s.loans.relays.Values) {
-		if relay.task == a.task || a.task == nil && relay.task.Set() == a.set {
+	relays := []*Lease{s.loans.relays.Get(a.task)}
+	if a.task == nil {
+		relays = slices.Collect(s.loans.relays.Values)
+	}
+	for _, relay := range relays {
+		if relay != nil && relay.task.Set() == a.set {
 			s.loans.renewClaims(relay)
 		}
 	}
@@ -149,7 +153,7 @@ func isWithin(lease *Lease, set *TaskSet) bool {
 			return true
 		}
 		for l := range waitersFor(lease) {
-			if lease.task == nil || !l.background { // a task's submitter does not wait for it
+			if !l.background {
 				stack = append(stack, l.lease)
 			}
 		}

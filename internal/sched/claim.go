@@ -1,6 +1,10 @@
 package sched
 
-import "github.com/ration/ration/internal/container"
+import (
+	"slices"
+
+	"github.com/ration/ration/internal/container"
+)
 
 // A nested call that has to wait stands in its key's main queue like any other, and also has a claim on each lease
 // that it might borrow from. Claims of one kind form a group. While the lease is free and the link is open, the
@@ -22,10 +26,11 @@ type claimKind struct {
 
 type claimGroup struct {
 	claimKind
-	claims  container.Heap[*Waiter]
-	node    container.Node[entry] // in queue, or else among the lease's unoffered groups, or nowhere
-	queue   *waitQueue
-	offered need // what the first waiter lacked when the offer was made
+	claims    container.Heap[*Waiter]
+	node      container.Node[entry]  // in queue, or in unoffered, or nowhere
+	queue     *waitQueue             // while it has an offer
+	unoffered *container.Heap[entry] // its lease's or its gate's, while it waits for one
+	offered   need                   // what the first waiter lacked when the offer was made
 }
 
 func newClaimGroup(kind claimKind) *claimGroup {
@@ -51,29 +56,39 @@ func (g *claimGroup) remove(c *claim) {
 
 // file puts g where it now belongs. The caller refreshes g's key.
 func (g *claimGroup) file() {
-	unoffered := &g.lease.nesting.unoffered
+	g.withdraw()
+	if g.claims.Empty() {
+		return
+	}
+	w, n := g.Waiter(), g.lease.nesting
+	g.node.Rank, g.node.Seq, g.node.Load = w.node.Rank, w.node.Seq, 0
+	switch {
+	case g.isOpen() && g.lease.canLend():
+		// A waiter that is heavier than the loan waits for the rest in the main queue.
+		g.offered = g.lease.shortfall(g.key, w.weight)
+		if g.offered.total == 0 {
+			g.queue = g.key.queues.bypassFor(g.offered)
+			g.queue.entries.Add(&g.node)
+		}
+	case g.gate != nil && !g.background && !n.presumedWaiting:
+		g.awaitOffer(&g.gate.unoffered)
+	case g.isOpen():
+		g.awaitOffer(&n.unoffered)
+	}
+}
+
+func (g *claimGroup) awaitOffer(among *container.Heap[entry]) {
+	g.unoffered, g.node.Load = among, g.key.fairShare()
+	among.Put(&g.node)
+}
+
+func (g *claimGroup) withdraw() {
 	if g.queue != nil {
 		g.queue.entries.Remove(&g.node)
-		g.queue = nil
-	} else {
-		unoffered.Remove(&g.node)
+	} else if g.unoffered != nil {
+		g.unoffered.Remove(&g.node)
 	}
-	if g.claims.Empty() || !g.isOpen() {
-		return
-	}
-	w := g.Waiter()
-	g.node.Rank, g.node.Seq, g.node.Load = w.node.Rank, w.node.Seq, 0
-	if !g.lease.canLend() {
-		g.node.Load = g.key.load()
-		unoffered.Put(&g.node)
-		return
-	}
-	// A waiter that is heavier than the loan waits for the rest in the main queue.
-	g.offered = g.lease.shortfall(g.key, w.weight)
-	if g.offered.total == 0 {
-		g.queue = g.key.queues.bypassFor(g.offered)
-		g.queue.entries.Add(&g.node)
-	}
+	g.queue, g.unoffered = nil, nil
 }
 
 // isCurrent reports whether g's offer still stands.
@@ -116,7 +131,7 @@ func (l loan) isRevocable() bool {
 func bestLoan(w *Waiter) loan {
 	best := noLoan(w)
 	for _, c := range w.claims() {
-		if best.need == (need{}) {
+		if best.need.total == 0 { // a loan that spares it the key's slots too reaches it as an offer
 			break
 		}
 		if !c.isOpen() || !c.lease.canLend() {
@@ -128,4 +143,9 @@ func bestLoan(w *Waiter) loan {
 		}
 	}
 	return best
+}
+
+// hasFreeLender reports whether w is part of a task whose slots nobody has borrowed, even if its gate is shut for now.
+func hasFreeLender(w *Waiter) bool {
+	return slices.ContainsFunc(w.claims(), func(c *claim) bool { return (!c.background || c.isOpen()) && c.lease.canLend() })
 }

@@ -1,9 +1,9 @@
 package sched
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
+	"time"
 
 	"github.com/ration/ration/internal/control"
 )
@@ -66,8 +66,8 @@ func (s *Scheduler) arrive(w *Waiter, r *Request, priority int) error {
 	}
 
 	// A retry was let in once, and a call that can borrow is part of a task that was.
-	protected := r.Attempt > 1 || loan.lender() != nil
-	s.line.add(w, protected)
+	protected := r.Attempt > 1 || hasFreeLender(w)
+	s.line.add(w, protected, verdict.Earliest)
 	if !s.line.isBehindOthers(w) {
 		s.line.refresh(k)
 		s.dispatch()
@@ -176,12 +176,18 @@ func (s *Scheduler) reasonToRefuse(w *Waiter) error {
 	if w.ctx.Err() != nil { // its watch has yet to notice
 		return ContextError(w.ctx)
 	}
-	if w.hasDeadline() && s.line.othersCouldStart(w) {
-		if w.isTooLate(s.clock.now(), cmp.Or(w.key.runs.slow(), s.total.runs.slow())) {
-			return errCannotEnd
-		}
+	if w.hasDeadline() && s.line.isContended(w) && w.isTooLate(s.clock.now(), s.slowRun(w.key)) {
+		return errCannotEnd
 	}
 	return s.checkWeight(w)
+}
+
+// slowRun is how long k's slower calls take. A key with no calls to go by is taken to be like a fair sample of the rest.
+func (s *Scheduler) slowRun(k *key) time.Duration {
+	if k.runs.calls == 0 && s.total.runs.calls >= runMemory {
+		return s.total.runs.slow()
+	}
+	return k.runs.slow()
 }
 
 // refuseHopeless refuses the waiters that have had MaxQueueWait or cannot start in time, and reports whether there

@@ -59,9 +59,9 @@ func (l *Lease) open(ctx context.Context, at *position, place Place) {
 		l.place = Place{s.arrivals.Add(seqStep), l.started}
 	}
 	f := &l.frame
-	f.marker, f.lease, f.outer = s.marker, l, at.outer
-	if around := at.values.frame; around != nil {
-		f.marker = around.marker.next()
+	f.lease, f.outer = l, at.outer
+	if f.marker == 0 {
+		f.marker = s.marker.forPlace(l.place)
 	}
 	f.lends = l.weight > 0 || l.task != nil
 	if !f.lends && l.hasParent { // its nested calls look past it
@@ -146,4 +146,6 @@ func (l *Lease) startedAt() control.Time {
 func (l *Lease) setTask(task Task) { l.task = task }
 
 // setNesting is for a lease that is being granted.
-func (l *Lease) setNesting(n *nesting, forced bool) { l.nesting, l.forced = n, forced }
+func (l *Lease) setNesting(n *nesting, place Place, forced bool) {
+	l.nesting, l.forced, l.frame.marker = n, forced, l.key.s.marker.forPlace(place)
+}

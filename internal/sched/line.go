@@ -41,8 +41,8 @@ func (l *line) rank(w *Waiter, priority int) {
 	w.setPriority(priority, aging, l.firstBeat)
 }
 
-// add puts w in line. The caller refreshes w's key.
-func (l *line) add(w *Waiter, protected bool) {
+// add puts w in line. It cannot start before earliest. The caller refreshes w's key.
+func (l *line) add(w *Waiter, protected bool, earliest control.Time) {
 	s := l.s
 	s.total.addWaiter(w, +1)
 	w.key.addWaiter(w, +1)
@@ -53,7 +53,11 @@ func (l *line) add(w *Waiter, protected bool) {
 	}
 	if s.config.MaxQueueWait > 0 {
 		w.extras().timeout = &container.Node[*Waiter]{Item: w}
-		l.timeouts.set(w.extra.timeout, s.clock.now().Add(s.config.MaxQueueWait))
+		from := s.clock.now()
+		if w.attempt() > 1 { // it may be sitting out its back-off in line
+			from = max(from, earliest)
+		}
+		l.timeouts.set(w.extra.timeout, from.Add(s.config.MaxQueueWait))
 	}
 }
 
@@ -181,9 +185,13 @@ func (l *line) isBehindOthers(w *Waiter) bool {
 // isNext reports whether nobody is ahead of w for a slot of the total. w may have just left the line.
 func (l *line) isNext(w *Waiter) bool { return l.ready.Empty() || l.ready.First().Seq == w.node.Seq }
 
-// othersCouldStart reports whether anybody waits who could use the slots that w is about to take.
-func (l *line) othersCouldStart(w *Waiter) bool {
-	return w.key.waiting > 1 || len(l.ready.Nodes())+len(l.readyBypass.Nodes()) > 1
+// isContended reports whether somebody else would have to go on waiting if w started.
+func (l *line) isContended(w *Waiter) bool {
+	s, k := l.s, w.key
+	if k.waiting == 1 && len(l.ready.Nodes())+len(l.readyBypass.Nodes()) <= 1 {
+		return false
+	}
+	return s.hasControllers(k) || !k.fits(k.wanted) || !s.total.fits(s.total.wanted)
 }
 
 // wakeKeys looks again at every key whose time has come.

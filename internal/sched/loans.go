@@ -2,7 +2,7 @@ package sched
 
 import (
 	"cmp"
-	"slices"
+	"container/list"
 
 	"github.com/ration/ration/internal/container"
 )
@@ -12,9 +12,9 @@ type loans struct {
 	s        *Scheduler
 	claims   int                           // of waiters in line
 	claimed  container.Map[*Lease, *Lease] // the leases that those are on
-	relays   container.Map[*Lease, *Lease] // those of them that are weightless, and pass on their awaiters' slots
+	relays   container.Map[Task, *Lease]   // those of them that are weightless, and pass on their awaiters' slots
 	offering container.Ring[*Lease]        // leases that are free, and not yet offered to every group
-	recalled []*Lease                      // borrowers whose lenders want their slots back
+	recalled list.List                     // of *Lease: borrowers whose lenders want their slots back
 }
 
 // makeClaims gives w a claim on every lease that waits for it. w must not be in line.
@@ -77,7 +77,7 @@ func (ls *loans) fileClaim(w *Waiter, c *claim) {
 		n.groups = map[claimKind]*claimGroup{}
 		ls.claimed.Set(lease, lease)
 		if lease.weight == 0 {
-			ls.relays.Set(lease, lease)
+			ls.relays.Set(lease.task, lease)
 		}
 		ls.s.auditor.noteFirstClaim(lease, w.key)
 	}
@@ -102,7 +102,9 @@ func (ls *loans) unfileClaim(c *claim) {
 	delete(groups, g.claimKind)
 	if len(groups) == 0 {
 		ls.claimed.Delete(g.lease)
-		ls.relays.Delete(g.lease)
+		if g.lease.weight == 0 {
+			ls.relays.Delete(g.lease.task)
+		}
 	}
 }
 
@@ -130,7 +132,7 @@ func (ls *loans) renewClaimsOf(w *Waiter) {
 	ls.fileClaims(w)
 }
 
-// refile must follow the opening or closing of a link to lease.
+// refile must follow a presumption that lease's holder is waiting.
 func (ls *loans) refile(lease *Lease) {
 	for _, g := range lease.nesting.groups {
 		g.file()
@@ -145,15 +147,14 @@ func (ls *loans) offer(lease *Lease) {
 	if !lease.canLend() {
 		return
 	}
-	for !n.unoffered.Empty() {
-		g := n.unoffered.First().Item.(*claimGroup)
+	for g := n.bestUnoffered(); g != nil; g = n.bestUnoffered() {
 		g.file()
 		ls.s.line.refresh(g.key)
 		if g.queue != nil && g.queue.heap != nil {
 			break
 		}
 	}
-	if !n.unoffered.Empty() && !n.offering {
+	if !n.offering && n.bestUnoffered() != nil {
 		n.offering = true
 		ls.offering.Push(lease)
 	}
@@ -187,7 +188,7 @@ func (ls *loans) loanFor(q *waitQueue) (_ loan, current bool) {
 // nest starts the lease of a nested waiter, and takes its slots.
 func (ls *loans) nest(lease *Lease, w *Waiter, loan loan) {
 	n := &nesting{via: loan.claim, placeOwner: lease, arrival: w.place()}
-	lease.setNesting(n, loan.forced || loan.claim != nil && !loan.claim.isCertain())
+	lease.setNesting(n, w.place(), loan.forced || loan.claim != nil && !loan.claim.isCertain())
 	if b, ok := w.node.Item.(*blockedCall); ok {
 		n.parent, n.arrival = b.parent.track(), cmp.Or(b.arrival, n.arrival)
 		if parent := n.parent.lease; parent != nil {
@@ -206,6 +207,8 @@ func (ls *loans) nest(lease *Lease, w *Waiter, loan loan) {
 // unnest gives back the slots of a lease that has ended. Its borrower, if it has one, keeps what it needs.
 func (ls *loans) unnest(lease *Lease) {
 	n, lender := lease.nesting, lease.nesting.lender
+	ls.endRecall(lease)
+	ls.endRecall(n.borrower)
 	if n.chain == nil {
 		ls.s.take(lease.key, n.taken.negated())
 	} else {
@@ -229,65 +232,17 @@ func (ls *loans) refreshKeys(leases []*Lease) {
 	}
 }
 
-// gateMoved is told that the holder of l's lease has blocked at l's gate, or is leaving it. It takes the lock.
-func (ls *loans) gateMoved(l link) {
+// moveGate is told that the holder of l's lease has blocked at l's gate (+1), or is leaving it (-1). It takes the lock.
+func (ls *loans) moveGate(l link, change int) {
 	ls.s.lock()
+	l.gate.addBlocked(change)
 	if !l.lease.track() {
 		ls.s.unlock()
 		return
 	}
-	ls.refile(l.lease)
-	ls.recallAndUnlock(l.lease, func(c *claim) bool { return c.gate == l.gate && !l.gate.isBlocked() })
-}
-
-// recallAndUnlock is for a holder that has stopped waiting. If its slots are on loan by a claim that isOver, it
-// blocks until the borrower has ended or has been given slots of its own.
-func (ls *loans) recallAndUnlock(lender *Lease, isOver func(*claim) bool) {
-	var returned chan struct{}
-	if b := lender.nesting.borrower; b != nil && !b.forced && b.nesting.via.lease == lender && isOver(b.nesting.via) {
-		if b.nesting.recalled == nil {
-			b.nesting.recalled = make(chan struct{})
-			ls.recalled = append(ls.recalled, b)
-		}
-		returned = b.nesting.recalled
-	}
-	ls.s.dispatch()
-	ls.s.unlock()
-	if returned != nil {
-		<-returned
-	}
+	l.lease.nesting.noteGate(l.gate)
+	ls.offer(l.lease)
+	ls.recallAndUnlock(l.lease, func(c *claim) bool { return c.gate == l.gate && l.gate.blocked == 0 })
 }
 
 func (ls *loans) any() bool { return ls.claims > 0 || ls.anyRecalled() }
-
-func (ls *loans) anyRecalled() bool { return len(ls.recalled) > 0 }
-
-// settleRecalls comes before any waiter is started, since the lenders are calls that are already running.
-func (ls *loans) settleRecalls() {
-	ls.dropRecalls(func(borrower *Lease) bool {
-		n := borrower.nesting
-		if n.lender == nil || n.lender != n.via.lease { // one of the two has ended
-			return true
-		}
-		if !ls.s.total.fits(1) {
-			return false
-		}
-		lender := n.lender
-		above := n.chain.splitAbove(lender)
-		ls.refreshKeys(above)
-		ls.offer(lender)
-		return above != nil
-	})
-}
-
-// dropRecalls lets go on the lenders of the borrowers for which settled returns true.
-func (ls *loans) dropRecalls(settled func(borrower *Lease) bool) {
-	ls.recalled = slices.DeleteFunc(ls.recalled, func(borrower *Lease) bool {
-		if !settled(borrower) {
-			return false
-		}
-		close(borrower.nesting.recalled)
-		borrower.nesting.recalled = nil
-		return true
-	})
-}

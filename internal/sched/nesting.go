@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"slices"
 	"time"
 
 	"github.com/ration/ration/internal/container"
@@ -12,17 +13,18 @@ type nesting struct {
 	membership
 
 	// As a child.
-	parent   link          // the lease around it, for a blocked call; a Task's are those that await it
-	arrival  Place         // where it would have stood in line without a parent
-	via      *claim        // by which it borrowed, or nil
-	recalled chan struct{} // its lender waits on this, to have its slots back
-	handle   *handle       // for a Permit or a Response
+	parent   link    // the lease around it, for a blocked call; a Task's are those that await it
+	arrival  Place   // where it would have stood in line without a parent
+	via      *claim  // by which it borrowed, or nil
+	recalled *recall // nil unless its lender is waiting to have its slots back
+	handle   *handle // for a Permit or a Response
 
 	// As a parent.
 	placeOwner *Lease // the outermost call whose place in line its children share
 	followers  uint64 // how many calls have taken a place behind it
 	groups     map[claimKind]*claimGroup
 	unoffered  container.Heap[entry] // groups that may borrow, and are not in a bypass queue
+	gates      []*gate               // at which its holder is blocked; each has unoffered groups of its own
 	offering   bool                  // it is in loans.offering
 	handles    map[*Lease]struct{}   // its open Permits and Responses
 	childEnded control.Time          // when it last had a call in the background
@@ -44,6 +46,15 @@ func (l link) track() link {
 	return l
 }
 
+// inward is for a call that was given an outer task's context. If the call that it is really inside has borrowed that
+// task's slots, it leads there, or the two would wait for each other. l must be tracked.
+func (l link) inward(within Marker) link {
+	if c := l.lease.nesting.chain; c != nil && c.top != l.lease && c.top.frame.marker == within {
+		return link{lease: c.top}
+	}
+	return l
+}
+
 // nextPlace is the place in line for one more of l's nested calls: just behind the outermost call around it that is
 // still running. It is the zero Place once that gap is used up.
 func (l *Lease) nextPlace() Place {
@@ -58,6 +69,27 @@ func (l *Lease) nextPlace() Place {
 	}
 	owner.nesting.followers++
 	return Place{owner.nesting.arrival.seq + owner.nesting.followers, owner.nesting.arrival.arrived}
+}
+
+func (n *nesting) noteGate(g *gate) {
+	n.gates = slices.DeleteFunc(n.gates, func(other *gate) bool { return other == g })
+	if g.blocked > 0 {
+		n.gates = append(n.gates, g)
+	}
+}
+
+// bestUnoffered is the group to offer the lease to next, or nil.
+func (n *nesting) bestUnoffered() *claimGroup {
+	best := &n.unoffered
+	for _, g := range n.gates {
+		if !g.unoffered.Empty() && (best.Empty() || g.unoffered.First().Before(best.First())) {
+			best = &g.unoffered
+		}
+	}
+	if best.Empty() {
+		return nil
+	}
+	return best.First().Item.(*claimGroup)
 }
 
 // A handle is a Permit or a Response inside a task. The task may be the only one who can release it, or may have

@@ -20,6 +20,7 @@ type pool struct {
 	running  int // slots held
 	answered int // of those, the slots of calls that have reported their outcome
 	waiting  int
+	wanted   int // slots, by the waiters
 	paused   bool
 	controls control.Set
 
@@ -39,6 +40,7 @@ func (p *pool) noteChange(now control.Time) { p.lastChange = now }
 // addWaiter counts a waiter in, or out if sign is -1.
 func (p *pool) addWaiter(w *Waiter, sign int) {
 	p.waiting += sign
+	p.wanted += sign * w.weight
 	if w.hasDeadline() {
 		p.deadlines += sign
 	}
@@ -76,17 +78,22 @@ func (p *pool) reset() {
 }
 
 // runTimes estimates how long a pool's slower calls take, in the way that TCP estimates a timeout.
-type runTimes struct{ mean, deviation time.Duration }
+type runTimes struct {
+	mean, deviation time.Duration
+	calls           int // up to runMemory
+}
+
+const runMemory = 16
 
 // add is told whether the call was cut short, and so may have needed longer.
 func (r *runTimes) add(ran time.Duration, cutShort bool) {
-	const memory = 16 // calls
+	r.calls = min(r.calls+1, runMemory)
 	switch {
 	case r.mean == 0:
 		r.mean, r.deviation = ran, ran/8
 	case !cutShort || ran > r.mean:
-		r.deviation += ((ran - r.mean).Abs() - r.deviation) / memory
-		r.mean += (ran - r.mean) / memory
+		r.deviation += ((ran - r.mean).Abs() - r.deviation) / runMemory
+		r.mean += (ran - r.mean) / runMemory
 	}
 }
 

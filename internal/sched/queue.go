@@ -94,9 +94,10 @@ func (q *waitQueue) fileIn(heap *container.Heap[*waitQueue]) {
 	q.heap = heap
 	if heap != nil {
 		first := q.entries.First()
-		q.node.Rank, q.node.Seq, q.node.Load = first.Rank, first.Seq, q.key.load()
+		q.node.Rank, q.node.Seq, q.node.Load = first.Rank, first.Seq, q.key.fairShare()
 		heap.Put(&q.node)
 	}
 }
 
-func (k *key) load() int32 { return int32(min(k.running, math.MaxInt32)) }
+// fairShare orders keys at one priority: the one that holds the fewest slots goes first.
+func (k *key) fairShare() int32 { return int32(min(k.running, math.MaxInt32)) }

@@ -39,7 +39,7 @@ type Config struct {
 // No hook or task runs under mu. Decisions collect in the outbox, and unlock delivers them.
 type Scheduler struct {
 	config    Config
-	marker    Marker // for the functions that it runs, unless they are nested
+	marker    Marker // from which its calls' are counted
 	fast      fastPath
 	crowded   atomic.Bool // when the lock was last released, the total had waiters or controllers
 	hasLeases atomic.Bool // a context has carried one of its leases, so contexts are worth searching
@@ -64,7 +64,7 @@ type Scheduler struct {
 
 // New returns a Scheduler with nothing running.
 func New(config Config) *Scheduler {
-	s := &Scheduler{config: config, marker: nextRootMarker()}
+	s := &Scheduler{config: config, marker: randomMarker()}
 	s.total = pool{limit: config.Limit, controls: control.NewSet(config.Total)}
 	s.clock.onRewind = s.forgetThePast
 	s.keys.init(s)

@@ -80,6 +80,10 @@ func (s *shedder) leastImportant(class int) *Waiter {
 // a protected waiter may stay, until the line is twice its bound.
 func (s *shedder) victim(newcomer *Waiter, waiting, bound int) *Waiter {
 	victim := s.leastImportant(displaceable)
+	for victim != newcomer && hasFreeLender(victim) { // its task's slot has come free since it arrived
+		s.protect(victim)
+		victim = s.leastImportant(displaceable)
+	}
 	if victim != newcomer || waiting-bound > bound {
 		return victim
 	}

@@ -160,7 +160,7 @@ func (d *Decision) Open() Grant {
 	g, ctx := d.Grant, d.Task.Waiter().ctx
 	at := &position{values: valuesOf(ctx)}
 	if at.values.frame != nil {
-		at.addLinks(g.key.s, true)
+		at.addLinks(g.key.s, at.values.frame, true)
 	}
 	if g.lease == nil {
 		g.lease = newLease(g, untracked)
