@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/ration/ration/internal/control"
@@ -25,6 +26,7 @@ type call struct {
 	passesPushback bool
 
 	attempts int
+	refunded float64        // how many of those do not count, by the limiter's advice
 	last     verdict        // on the last attempt
 	advice   control.Advice // from the limiter, after that attempt
 	failure  error          // the last one worth telling the caller of
@@ -138,6 +140,9 @@ func try[T any](c *call, permit Permit, fn Func[T], next *sched.Decision) (value
 func (c *call) weigh(a *attempt) {
 	v := &c.last
 	v.result.Attempt, v.result.MaxWait = c.attempts, cmp.Or(c.policy.MaxWait, defaultMaxWait)
+	if v.result.Outcome == control.Throttled && c.spreadsWaits() {
+		v.result.Spread = between(0, min(v.result.Wait/10, mostSpread))
+	}
 	if v.err == nil {
 		return
 	}
@@ -158,6 +163,11 @@ func (c *call) weigh(a *attempt) {
 	}
 }
 
+// spreadsWaits reports whether to add a little to a wait that the service names. A caller's own Backoff is exact.
+func (c *call) spreadsWaits() bool {
+	return c.request.Holder == sched.Response || c.retries && c.policy.Backoff == nil && c.policy.Attempts != 1
+}
+
 // decide follows each attempt. It returns the back-off before the next one, or else the call's final error.
 func (c *call) decide(beforeRetry func() error) (backoff time.Duration, retry bool, final error) {
 	err := c.last.err
@@ -171,6 +181,10 @@ func (c *call) decide(beforeRetry func() error) (backoff time.Duration, retry bo
 		return 0, false, c.interrupted(sched.ContextError(c.ctx))
 	}
 	c.failure = err
+	if c.attempts > 1 { // only a later attempt can show that the first was not the call's own fault
+		c.refunded += c.advice.Refund
+	}
+	c.request.Traits.History = c.advice.History
 	if why := c.reasonToStop(); why != nil {
 		if c.attempts == 1 {
 			return 0, false, err
@@ -191,10 +205,10 @@ func (c *call) decide(beforeRetry func() error) (backoff time.Duration, retry bo
 	if c.advice.LosePlace {
 		c.request.Place = sched.Place{}
 	}
-	if c.advice.ResumeAt != 0 && wait == c.last.result.Wait {
+	if wait == c.last.wait && c.advice.ResumeAt.Sub(sched.Now()) > 0 && c.last.wait == c.last.result.Wait {
 		return 0, true, nil // it sits the pause out in line, so as to be at the front when that ends
 	}
-	return wait, true, nil
+	return wait + min(c.last.result.Spread, math.MaxInt64-wait), true, nil
 }
 
 var (
@@ -205,10 +219,16 @@ var (
 
 // reasonToStop is why the policy does not want a retry, or nil.
 func (c *call) reasonToStop() error {
-	if c.last.noRetry == nil && c.attempts >= ceiling(cmp.Or(c.policy.Attempts, defaultAttempts)) {
+	if c.last.noRetry != nil {
+		return c.last.noRetry
+	}
+	if c.policy.Attempts != 0 && c.attempts >= ceiling(c.policy.Attempts) {
 		return errNoAttemptsLeft
 	}
-	return c.last.noRetry
+	if c.policy.Attempts == 0 && c.advice.Refund < 1 && float64(c.attempts)-c.refunded >= defaultAttempts {
+		return errNoAttemptsLeft
+	}
+	return nil
 }
 
 // planRetry returns the wait before a retry that the policy wants, or why there can be none.
@@ -217,19 +237,36 @@ func (c *call) planRetry() (wait time.Duration, why error) {
 	if asked > maxWait {
 		return 0, fmt.Errorf("asked to wait %v, above MaxWait of %v", asked, maxWait)
 	}
-	backoff := c.policy.Backoff
-	if backoff == nil {
-		backoff = defaultBackoff
+	if c.advice.Stop == ErrUnavailable || c.advice.Stop != nil && c.policy.Attempts == 0 {
+		return 0, c.advice.Stop
 	}
-	wait = max(backoff(c.attempts, c.last.err), asked)
+	wait = max(c.backoff(), asked)
 	// The key's pause may be longer than the call's own wait, if another call was told to wait.
 	if deadline, ok := c.ctx.Deadline(); ok && max(wait, c.advice.ResumeAt.Sub(sched.Now())) >= time.Until(deadline) {
 		return 0, errTooLate
 	}
-	if c.core != nil && !c.core.scheduler.SpendRetry(c.request.Target) {
+	free := c.last.result.Outcome == control.Throttled || c.advice.Held
+	if c.core != nil && !free && !c.core.scheduler.SpendRetry(c.request.Target) {
 		return 0, errBudgetSpent
 	}
 	return wait, nil
+}
+
+func (c *call) backoff() time.Duration {
+	const mostStepsIfRefunded = 4
+	switch {
+	case c.advice.Held:
+		return 0
+	case c.policy.Backoff != nil:
+		return c.policy.Backoff(c.attempts, c.last.err)
+	case c.advice.Paced && c.advice.Refund > 0:
+		return defaultBackoff(1, nil)
+	case c.advice.Refund > 0 && (c.advice.Refund < 1 || c.last.result.Outcome == control.Overloaded): // it gets more attempts, but should not take longer over them
+		return defaultBackoff(min(c.attempts, mostStepsIfRefunded), nil)
+	case c.advice.Refund == 0:
+		return defaultBackoff(c.attempts-int(c.refunded), nil)
+	}
+	return defaultBackoff(c.attempts, nil)
 }
 
 // interrupted is the final error of a call whose next attempt could not start.

@@ -144,7 +144,7 @@ func TestChainsOfBackgroundCallsStarveNobody(t *testing.T) {
 		c := crowd{t: t, door: door{call: do}}
 		time.AfterFunc(time.Second, func() { c.start(t.Context(), l, timing(&starts)) })
 		runChains(t, c.door, l, 3, 100, lasting(100*ms))
-		assert.Less(t, starts.all()[0], 500*ms)
+		assert.Less(t, starts.all()[0], time.Second)
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/ration/ration/internal/control"
 	"github.com/ration/ration/internal/sched"
 )
 
@@ -21,6 +22,9 @@ var (
 	ErrClosed = sched.ErrClosed
 	// ErrDeadlock refuses a nested call that waits for slots whose holders are themselves waiting.
 	ErrDeadlock = sched.ErrDeadlock
+	// ErrUnavailable refuses a call, unsent, while its key is down under [Breaker], or while the service has asked
+	// for a wait above MaxWait.
+	ErrUnavailable = control.ErrUnavailable
 	// ErrMissingKey is a [Batch] lookup's outcome when the reply has no value for its key.
 	ErrMissingKey = errors.New("ration: key is missing from the batch's reply")
 	// ErrGoexit is the outcome of a task that called [runtime.Goexit], as t.FailNow does.

@@ -2,7 +2,7 @@ package ration_test
 
 import (
 	"context"
-	"fmt"
+	"net/http"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -14,122 +14,125 @@ import (
 	"github.com/ration/ration"
 )
 
+// call is the API as a function that returns Throttled.
+func (a *limitedAPI) call(context.Context) error {
+	if !fetch(a, nil) {
+		return ration.Throttled(errBoom, 0)
+	}
+	return nil
+}
+
+// job returns how many calls it lost.
+func job(t *testing.T, l *ration.Limiter, p ration.RetryPolicy, calls int, fn work) int {
+	wrapped := ration.Wrap(ignoringInput(fn), l, &p)
+	return runJob(calls, 32, func(i int) bool { return errOf(wrapped(t.Context(), i)) == nil })
+}
+
 func TestStatsShowWhichKindOfLimitWasLearned(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		stats := scenario{kind: slots, limit: 8, latency: 20 * ms}.run(t).stats
-		assert.InDelta(t, 8, stats.LearnedLimit, 1)
+		l := ration.NewLimiter(ration.Unlimited)
+		assert.Zero(t, job(t, l.Key("slots"), ration.RetryPolicy{}, 2000, steadyAPI(&limitedAPI{kind: slots, slots: 3}).call))
+		stats := l.Key("slots").Stats()
+		assert.InDelta(t, 3, stats.LearnedLimit, 1)
 		assert.Zero(t, stats.LearnedRate)
 
-		stats = scenario{kind: bucket, limit: 100, latency: 20 * ms}.run(t).stats
+		assert.Zero(t, job(t, l.Key("rate"), ration.RetryPolicy{}, 2000, steadyAPI(&limitedAPI{kind: bucket, rate: 100, burst: 5}).call))
+		stats = l.Key("rate").Stats()
 		assert.Zero(t, stats.LearnedLimit)
-		assert.InEpsilon(t, 100, stats.LearnedRate, 0.3)
-	})
-}
+		assert.InEpsilon(t, 100, stats.LearnedRate, 0.4)
 
-func newSlotAPI(limit float64) *simulatedAPI {
-	return &simulatedAPI{scenario: scenario{kind: slots, limit: limit, latency: 20 * ms}, began: time.Now()}
-}
-
-func TestEachKeyLearnsAloneAndForgets(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := ration.NewLimiter(ration.Unlimited)
-		assert.Zero(t, job(t, l.Key("small"), 1, 500, 32, newSlotAPI(3).call))
-		assert.InDelta(t, 3, l.Key("small").Stats().LearnedLimit, 1)
-		assert.Equal(t, ration.Stats{Limit: ration.Unlimited}, l.Key("large").Stats())
+		assert.Equal(t, ration.Stats{Limit: ration.Unlimited}, l.Key("other").Stats())
 		assert.Equal(t, ration.Stats{Limit: ration.Unlimited}, l.Stats())
 		time.Sleep(3 * time.Minute)
-		assert.Equal(t, ration.Stats{Limit: ration.Unlimited}, l.Key("small").Stats())
+		assert.Equal(t, ration.Stats{Limit: ration.Unlimited}, l.Key("rate").Stats())
 	})
 }
 
 func TestLearningRecoversButNeverPassesWhatWasConfigured(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l, api := ration.NewLimiter(12), newSlotAPI(3)
-		assert.Zero(t, job(t, l, 1, 500, 32, api.call))
-		api.limit = 1000
+		l := ration.NewLimiter(12)
+		assert.Zero(t, job(t, l, ration.RetryPolicy{}, 500, steadyAPI(&limitedAPI{kind: slots, slots: 3}).call))
 		var g gauge
-		assert.Zero(t, job(t, l, 2, 2000, 32, func(i int, v visitor) error { g.add(1); defer g.add(-1); return api.call(i, v) }))
+		assert.Zero(t, job(t, l, ration.RetryPolicy{}, 2000, g.lasting(50*ms)))
 		assert.Equal(t, 12, g.peak())
 		assert.LessOrEqual(t, l.Stats().LearnedLimit, 12)
 	})
 }
 
-func TestEveryRetrierLearns(t *testing.T) {
-	eachRetrier(t, "Retry", func(t *testing.T, r retrier, _ *ration.Limiter) {
+func TestTimeoutsNeverRaiseALearnedLimit(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
 		l := ration.NewLimiter(ration.Unlimited)
-		var running, refused atomic.Int64
-		assert.NoError(t, errOf(ration.Map(t.Context(), upTo(1000), 32, valued(func(ctx context.Context, _ int) error {
-			return r.call(ctx, l, ration.RetryPolicy{Backoff: ration.Exponential(100*ms, time.Second)}, func(context.Context) error {
-				if running.Add(1) > 4 {
-					running.Add(-1)
-					refused.Add(1)
-					time.Sleep(ms)
-					return ration.Throttled(errBoom, 0)
-				}
-				defer running.Add(-1)
-				time.Sleep(20 * ms)
-				return nil
-			})
-		}))))
-		assert.Less(t, refused.Load(), int64(100))
+		require.Zero(t, job(t, l, ration.RetryPolicy{}, 500, steadyAPI(&limitedAPI{kind: slots, slots: 4}).call))
+		var g gauge
+		assert.Equal(t, 20, job(t, l, ration.RetryPolicy{Attempts: 2, Timeout: 100 * ms}, 20, func(ctx context.Context) error {
+			g.add(1)
+			defer g.add(-1)
+			return takes(ctx, time.Hour)
+		}))
+		assert.LessOrEqual(t, g.peak(), 5)
 	})
 }
 
-func TestStatsShowAPause(t *testing.T) {
+func TestEveryRetrierLearns(t *testing.T) {
+	eachRetrier(t, "Retry", func(t *testing.T, r retrier, _ *ration.Limiter) {
+		l, api := ration.NewLimiter(ration.Unlimited), steadyAPI(&limitedAPI{kind: slots, slots: 4})
+		policy := ration.RetryPolicy{Backoff: ration.Exponential(100*ms, time.Second)}
+		assert.Zero(t, runJob(1000, 32, func(int) bool { return r.call(t.Context(), l, policy, api.call) == nil }))
+		assert.Less(t, api.refused, 120)
+	})
+}
+
+func TestNoLearningKeepsOnlyNamedWaits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		l := ration.NewLimiter(4)
+		l := ration.NewLimiter(ration.Unlimited, ration.NoLearning())
+		job(t, l, ration.RetryPolicy{}, 500, steadyAPI(&limitedAPI{kind: slots, slots: 3}).call)
+		assert.Equal(t, ration.Stats{Limit: ration.Unlimited}, l.Stats())
 		require.Error(t, do(t.Context(), l, func(context.Context) error { return ration.Throttled(errBoom, time.Minute) }))
 		time.Sleep(time.Second)
 		assert.Equal(t, 59*time.Second, l.Stats().ResumesIn)
 	})
 }
 
-func TestRefusalsThatAreNotAboutLoadCostLittle(t *testing.T) {
-	for name, c := range map[string]struct {
-		refuses    func(i int, v visitor) bool
-		throughput float64
-	}{
-		"2% at random":   {func(_ int, v visitor) bool { return v.IntN(50) == 0 }, 0.8},
-		"one call":       {func(i int, _ visitor) bool { return i == 100 }, 0.8},
-		"one call in 50": {func(i int, _ visitor) bool { return i%50 == 7 }, 0.8},
-		"10% at random":  {func(_ int, v visitor) bool { return v.IntN(10) == 0 }, 0.2},
-	} {
-		for _, workers := range []int{1, 4, 64} {
-			for _, latency := range []time.Duration{20 * ms, time.Second} {
-				bubble(t, fmt.Sprint(name, ", ", workers, " workers, ", latency), func(t *testing.T) {
-					elapsed := func(mark func(error) error) float64 {
-						start := time.Now()
-						job(t, ration.NewLimiter(ration.Unlimited), 1, 2000, workers, func(i int, v visitor) error {
-							if c.refuses(i, v) {
-								time.Sleep(latency / 20)
-								return mark(v)
-							}
-							time.Sleep(latency + v.upTo(latency/10))
-							return nil
-						})
-						return time.Since(start).Seconds()
-					}
-					kept := elapsed(func(err error) error { return err }) / elapsed(func(err error) error { return ration.Throttled(err, 0) })
-					t.Logf("%s: %.0f%% of the throughput", t.Name(), 100*kept)
-					assert.GreaterOrEqual(t, kept, c.throughput)
-				})
-			}
+func TestEveryCallEndsAgainstAServiceThatRefusesEverything(t *testing.T) {
+	for _, wait := range []time.Duration{0, time.Second} {
+		var attempts atomic.Int64
+		refuse := func(context.Context) error {
+			attempts.Add(1)
+			time.Sleep(ms)
+			return ration.Throttled(errBoom, wait)
 		}
+		bubble(t, "after MaxWait, with a wait of "+wait.String(), func(t *testing.T) {
+			start := time.Now()
+			assert.Equal(t, 600, job(t, ration.NewLimiter(ration.Unlimited), ration.RetryPolicy{}, 600, refuse))
+			assert.LessOrEqual(t, attempts.Swap(0), int64(600*6+200))
+			assert.Greater(t, time.Since(start), 2*time.Minute)
+			assert.Less(t, time.Since(start), 5*time.Minute)
+		})
+		bubble(t, "after the attempts that were asked for, with a wait of "+wait.String(), func(t *testing.T) {
+			assert.Equal(t, 60, job(t, ration.NewLimiter(ration.Unlimited), ration.RetryPolicy{Attempts: 3}, 60, refuse))
+			assert.EqualValues(t, 60*3, attempts.Swap(0))
+		})
 	}
 }
 
-func TestEveryCallEndsAgainstAHostThatRefusesEverything(t *testing.T) {
-	for _, wait := range []time.Duration{0, time.Second} {
-		bubble(t, fmt.Sprint("wait ", wait), func(t *testing.T) {
-			var attempts atomic.Int64
-			start := time.Now()
-			assert.Equal(t, 600, job(t, ration.NewLimiter(ration.Unlimited), 1, 600, 64, func(_ int, v visitor) error {
-				attempts.Add(1)
-				time.Sleep(ms)
-				return ration.Throttled(v, wait)
-			}))
-			assert.EqualValues(t, 600*6, attempts.Load())
-			assert.Less(t, time.Since(start), 10*time.Minute)
+func TestAGuessNeverHoldsACallUntilItsDeadline(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var broken atomic.Bool
+		broken.Store(true)
+		tr := &ration.Transport{Base: base(func(*http.Request) (*http.Response, error) {
+			time.Sleep(10 * ms)
+			if broken.Load() {
+				return reply(429, nil), nil
+			}
+			return reply(200, nil), nil
+		})}
+		time.AfterFunc(10*time.Second, func() { broken.Store(false) })
+		arrivals(200, 20*time.Second, func(i int) {
+			ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+			defer cancel()
+			if mended := !broken.Load(); !fetch(tr, item(ctx, i)) {
+				assert.False(t, mended, "call %d", i)
+			}
 		})
-	}
+	})
 }

@@ -84,9 +84,22 @@ func Aging(step time.Duration) LimiterOption {
 	return option(func(s *settings) { s.Aging = step })
 }
 
+// NoLearning leaves only the configured limits and the waits that a service names. By default a limiter also learns
+// a service's limit from its refusals, and a [Transport] on it holds retries through an outage.
+func NoLearning() LimiterOption {
+	return forEveryKey(func(c *control.Config) { c.NoLearning = true })
+}
+
+// Breaker fails a key's calls with [ErrUnavailable], unsent, while that key is down. It is down once ten different
+// calls in a row have failed, over at least a second. One call is then let through every 600 ms, and the first to
+// succeed ends the outage. Cancellations and [Permanent] errors are not failures. The default is no breaker.
+func Breaker() LimiterOption {
+	return forEveryKey(func(c *control.Config) { c.Breaker = true })
+}
+
 // RetryBudget lets each key's retries be at most ratio times its first attempts over the last 10 to 20 seconds,
 // plus 10, so that retries cannot multiply the load on a failing service. A call that finds the budget spent gives
-// up with its last failure. The default is no budget.
+// up with its last failure. Retries after throttling are not counted. The default is no budget.
 func RetryBudget(ratio float64) LimiterOption {
 	if ratio < 0 || math.IsNaN(ratio) {
 		panic(invalid("RetryBudget ratio is %v, want at least 0", ratio))

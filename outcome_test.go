@@ -14,18 +14,6 @@ import (
 	"github.com/ration/ration"
 )
 
-func TestAttemptsThatTimeOutNeverRaiseALearnedLimit(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l := ration.NewLimiter(ration.Unlimited)
-		require.Zero(t, job(t, l, 1, 500, 32, newSlotAPI(4).call))
-		learned := l.Stats().LearnedLimit
-		hang := ration.Wrap(ignoringInput(func(ctx context.Context) error { return takes(ctx, time.Hour) }), l, &ration.RetryPolicy{Attempts: 1, Timeout: 20 * ms})
-		_, err := ration.AllSettled(t.Context(), funcs(500, func(ctx context.Context, i int) error { return errOf(hang(ctx, i)) }), 32)
-		require.Error(t, err)
-		assert.LessOrEqual(t, l.Stats().LearnedLimit, learned)
-	})
-}
-
 func TestTheEventSaysHowACallEnded(t *testing.T) {
 	var last ration.Event
 	l := ration.NewLimiter(1, ration.Observe(func(e ration.Event) { last = e }))

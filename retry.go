@@ -10,6 +10,7 @@ import (
 const (
 	defaultAttempts = 6
 	defaultMaxWait  = 2 * time.Minute
+	mostSpread      = 5 * time.Second // that is added at random to a wait that the service named
 )
 
 var defaultBackoff = Exponential(100*time.Millisecond, 10*time.Second)

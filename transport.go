@@ -79,11 +79,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	x.request.Holder = sched.Response
+	traits := &x.request.Traits
+	traits.RidesOutages = t.Retry.Attempts == 0
 	switch {
 	case t.Key != nil:
 		x.request.Key = t.Key(req)
 	case !x.request.Keyed:
 		x.request.Key = t.hostKey(req)
+		traits.Scoped, traits.Route, traits.Credential = true, httpx.Route(req), httpx.Credential(req)
 	}
 	x.request.Keyed = true
 	return x.roundTrip()

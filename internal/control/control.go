@@ -3,7 +3,10 @@
 // It has no lock, clock or goroutine. The scheduler holds its own lock, and says what time it is.
 package control
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // An Outcome is how an attempt ended.
 type Outcome uint8
@@ -16,38 +19,106 @@ const (
 	Overloaded                // it failed, perhaps from load
 )
 
-// A Call is one attempt, from when it asks to start until its outcome is known.
-type Call struct {
-	Slots    int // of its key's, that it takes; 0 if it is weightless or borrows them
-	InFlight int // slots of the key's other calls that have no outcome yet, as of the moment that is being told
-	Attempt  int // counted from 1
-	Start    Time
+// isRefusal reports whether the service may have turned the call away for being one too many.
+func (o Outcome) isRefusal() bool { return o == Throttled || o == Overloaded }
 
-	stamp stamp
+// Traits are what a caller says of its call. They stay with it from one attempt to the next.
+type Traits struct {
+	// RidesOutages asks for the key's health to be tracked, and for retries to be held while it is down.
+	RidesOutages bool
+
+	// If Scoped is set, the key is only a guess at what the service counts by. Pushback may then be narrowed to the
+	// calls with one Route or one Credential. Both are digests.
+	Scoped            bool
+	Route, Credential uint64
+
+	History History
+}
+
+// NeedControllers reports whether the call asks for any that its key may not have.
+func (t *Traits) NeedControllers() bool { return t.RidesOutages || t.Scoped }
+
+// A History is what a call's earlier attempts have shown. The zero value is that of a new call.
+type History struct {
+	firstFailure Time
+	lastStart    Time
+	passedOver   bool // the service has turned it away again while accepting others, so the fault may be its own
+	held         bool // for an outage
+}
+
+// A Call is one attempt, from when it asks to start until it is released.
+type Call struct {
+	Traits
+	Attempt int // counted from 1
+	Slots   int // of its key's, that it takes; 0 if it is weightless or borrows them
+
+	Arrived, Deadline Time // both 0 if it has no deadline
+	Start             Time
+
+	// The rest of the key, as of the moment that is being told.
+	Load Load
+
+	marks [scopesPerCall]mark
+}
+
+// A Load is the other calls on a key.
+type Load struct {
+	InFlight int // slots of those that have no outcome yet
+	Open     int // the same, with those whose responses are still being read
+	Waiting  int
+	Retries  int // of those that are waiting
 }
 
 // A Result is what is known when an attempt ends.
 type Result struct {
 	Outcome Outcome
-	Wait    time.Duration // that the service asked for, before any other call; it may come with any outcome
-	MaxWait time.Duration // a Wait above this is not kept
+	Wait    time.Duration // that the service asked for, before any other call
+	Spread  time.Duration // to add to that, so that clients do not all return at once
+	MaxWait time.Duration // the longest that the caller will wait for the service
 }
+
+// IsPushback reports whether a key that has no controllers needs to hear of r.
+func (r Result) IsPushback() bool { return r.Outcome.isRefusal() || r.Wait > 0 }
 
 // A Verdict says when a call may start. The zero value lets it start now.
 type Verdict struct {
-	At       Time // when to ask again; Never if only another call's end can help
-	Earliest Time // the call cannot start before this, whatever else happens
+	At       Time  // when to ask again; Never if only another call's end can help
+	Earliest Time  // the call cannot start before this, whatever else happens
+	Err      error // it is not to start at all
+
+	// Lane is set if the verdict is for only some of the key's calls, so that the others must not wait behind this
+	// one. Calls that are held for the same reason get the same Lane.
+	Lane Lane
 }
+
+// A Lane names some of a key's calls. Zero is all of them.
+type Lane uint64
 
 // And is the verdict of both controllers.
 func (v Verdict) And(other Verdict) Verdict {
-	return Verdict{At: max(v.At, other.At), Earliest: max(v.Earliest, other.Earliest)}
+	return Verdict{max(v.At, other.At), max(v.Earliest, other.Earliest), cmp.Or(v.Err, other.Err), cmp.Or(v.Lane, other.Lane)}
+}
+
+// inLane makes v a verdict on one lane, if it holds a call back.
+func (v Verdict) inLane(lane Lane, now Time) Verdict {
+	if v.At > now {
+		v.Lane = lane
+	}
+	return v
 }
 
 // Advice is what a key's controllers tell the caller of an attempt that has ended.
 type Advice struct {
-	ResumeAt  Time // the key starts nothing before this
-	LosePlace bool // a retry should join the back of the line
+	History  History // for the next attempt
+	ResumeAt Time    // the call cannot start again before this
+
+	// Refund is how much of the attempt, from 0 to 1, should not count against the call's number of attempts.
+	Refund float64
+
+	Paced     bool  // the key decides when a retry starts, so it needs no growing back-off
+	Held      bool  // it needs no back-off at all, as it is to wait in line for an outage to end
+	LosePlace bool  // a retry should join the back of the line
+	Stop      error // why there should be no retry, or nil
 }
 
 // A Controller is one kind of limit on one key, or on the total.

@@ -9,17 +9,20 @@ import (
 type Config struct {
 	Rates       []Rate
 	RetryBudget *float64
+	NoLearning  bool
+	Breaker     bool
 }
 
 // A Set is the controllers of one key, or of the total. Those that pushback calls for are added when it comes,
 // so a key that has had none and has no configuration costs nothing.
 type Set struct {
-	all []Controller
+	all        []Controller
+	noLearning bool
 }
 
 // NewSet returns the controllers that config asks for.
 func NewSet(config Config) Set {
-	var s Set
+	s := Set{noLearning: config.NoLearning}
 	for _, rate := range config.Rates {
 		if w := s.window(rate.Per); w == nil || rate.N < w.N {
 			s.SetRate(rate)
@@ -27,6 +30,9 @@ func NewSet(config Config) Set {
 	}
 	if config.RetryBudget != nil {
 		s.all = append(s.all, &retryBudget{ratio: *config.RetryBudget})
+	}
+	if config.Breaker {
+		s.all = append(s.all, &health{breaker: true})
 	}
 	return s
 }
@@ -52,6 +58,12 @@ func (s *Set) Admit(now Time, call *Call) (v Verdict) {
 	return v
 }
 
+// Rations reports whether one call's start is known to come at another's cost.
+func (s *Set) Rations() bool {
+	p := find[*pushback](s)
+	return find[*rateWindow](s) != nil || p != nil && p.isProven()
+}
+
 // Started tells every controller.
 func (s *Set) Started(now Time, call *Call) {
 	for _, c := range s.all {
@@ -61,21 +73,37 @@ func (s *Set) Started(now Time, call *Call) {
 
 // Finished tells every controller.
 func (s *Set) Finished(now Time, call *Call, result Result, advice *Advice) {
+	advice.History = call.History
+	advice.History.lastStart = call.Start
+	if advice.History.firstFailure == 0 {
+		advice.History.firstFailure = now
+	}
 	for _, c := range s.all {
 		c.Finished(now, call, result, advice)
 	}
 }
 
-// IsPushback reports whether a key that has no controllers needs to hear of r.
-func (r Result) IsPushback() bool { return r.Outcome == Throttled || r.Wait > 0 }
-
-// Prepare adds the controllers that result calls for.
-func (s *Set) Prepare(now Time, result Result) {
-	if result.Wait > 0 && find[*pause](s) == nil {
-		s.all = append(s.all, new(pause))
+// Released is told when a call that started has given back its slots.
+func (s *Set) Released(now Time, call *Call) {
+	if p := find[*pushback](s); p != nil {
+		p.released(now, call)
 	}
-	if result.Outcome == Throttled && find[*learner](s) == nil {
-		s.all = append(s.all, new(learner))
+}
+
+// PrepareFor adds the controllers that a call asks for, before it starts.
+func (s *Set) PrepareFor(traits *Traits) {
+	if traits.Scoped {
+		s.PrepareForPushback()
+	}
+	if traits.RidesOutages && !s.noLearning && find[*health](s) == nil {
+		s.all = append(s.all, new(health))
+	}
+}
+
+// PrepareForPushback adds the controller for it. That comes first, so that health has the last word on a retry.
+func (s *Set) PrepareForPushback() {
+	if find[*pushback](s) == nil {
+		s.all = slices.Insert(s.all, 0, Controller(&pushback{learns: !s.noLearning}))
 	}
 }
 
@@ -87,12 +115,14 @@ func (s *Set) Expiry() (at Time) {
 	return at
 }
 
-// DropExpired removes the controllers that pushback added and that no longer matter.
+// DropExpired removes the controllers that were added on the way and no longer matter.
 func (s *Set) DropExpired(now Time) {
 	s.all = slices.DeleteFunc(s.all, func(c Controller) bool {
-		switch c.(type) {
-		case *pause, *learner:
+		switch c := c.(type) {
+		case *pushback:
 			return c.Expiry() <= now
+		case *health:
+			return c.Expiry() <= now && !c.breaker
 		}
 		return false
 	})
@@ -168,11 +198,8 @@ type Learned struct {
 
 // Learned describes the key now.
 func (s *Set) Learned(now Time) (learned Learned) {
-	if p := find[*pause](s); p != nil {
-		learned.ResumesIn = p.left(now)
-	}
-	if l := find[*learner](s); l != nil && now < l.Expiry() {
-		learned.Limit, learned.Rate = l.window, l.rate
+	if p := find[*pushback](s); p != nil {
+		learned = p.learned(now)
 	}
 	return learned
 }

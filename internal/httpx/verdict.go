@@ -30,6 +30,9 @@ func JudgeResponse(req *http.Request, resp *http.Response) Verdict {
 	if pushback {
 		v.Outcome, v.Pause = control.Throttled, v.Wait
 	}
+	if status == http.StatusServiceUnavailable && v.Wait == 0 {
+		v.Outcome = control.Overloaded
+	}
 	v.Retryable = isReplayable(req) && (status == http.StatusTooManyRequests || isIdempotent(req) && (pushback || isTransientStatus(status)))
 	return v
 }

@@ -3,6 +3,8 @@ package sched
 import (
 	"context"
 	"sync"
+
+	"github.com/ration/ration/internal/control"
 )
 
 // A Holder is what will hold a call's slots.
@@ -20,7 +22,8 @@ type Request struct {
 	Holder  Holder
 	Attempt int   // counted from 1
 	Place   Place // from an earlier attempt's Grant
-	NoWait  bool  // fail with ErrQueueFull instead
+	Traits  control.Traits
+	NoWait  bool // fail with ErrQueueFull instead
 }
 
 // TryFastPath takes slots for a Permit without a key, if that needs no lock and the call cannot be nested.
@@ -48,7 +51,7 @@ func (s *Scheduler) Acquire(ctx context.Context, r *Request, onQueued func()) (G
 	at := new(position)
 	at.locate(ctx, s, r.Holder)
 	g, ok := Grant{}, false
-	if at.parent.lease == nil {
+	if at.parent.lease == nil && !r.Traits.NeedControllers() {
 		g, ok = s.startAtOnce(r.Target)
 	}
 	if !ok {

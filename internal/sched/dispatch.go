@@ -1,6 +1,7 @@
 package sched
 
 import (
+	"cmp"
 	"fmt"
 	"iter"
 	"time"
@@ -13,7 +14,7 @@ import (
 // admit says when p lets w start, taking so many of its slots.
 func (s *Scheduler) admit(p *pool, w *Waiter, slots int) (verdict control.Verdict) {
 	if !p.controls.Empty() {
-		s.scratch = control.Call{Slots: slots, InFlight: p.inFlight(), Attempt: w.attempt()}
+		w.describe(&s.scratch, p, slots)
 		verdict = p.controls.Admit(s.clock.now(), &s.scratch)
 	}
 	if p.paused || !p.fits(slots) {
@@ -49,10 +50,10 @@ func (s *Scheduler) arrive(w *Waiter, r *Request, priority int) error {
 	s.loans.makeClaims(w)
 	loan := bestLoan(w)
 	var verdict control.Verdict
-	if s.total.waiting == 0 || w.hasDeadline() && s.hasControllers(k) {
+	if s.total.waiting == 0 || s.hasControllers(k) {
 		verdict = s.admitBoth(w, loan.need)
 	}
-	err := s.checkWeight(w)
+	err := cmp.Or(s.checkWeight(w), verdict.Err)
 	if err == nil && w.missesDeadline(verdict.Earliest) {
 		err = errCannotStart
 	}
@@ -120,7 +121,7 @@ func (s *Scheduler) dispatch() {
 // the first takes the last free one. It reports false if the case is any other.
 func (s *Scheduler) handOver(k *key) bool {
 	q := &k.queues.main
-	if k.waiting != s.total.waiting || k.queues.bypass != nil || s.loans.any() || s.hasControllers(k) || k.paused || s.total.paused {
+	if k.waiting != s.total.waiting || !k.queues.hasOnlyMain() || s.loans.any() || s.hasControllers(k) || k.paused || s.total.paused {
 		return false
 	}
 	w := q.first()
@@ -160,13 +161,15 @@ func (s *Scheduler) decide(q *waitQueue) bool {
 			return false
 		}
 	}
-	if err := s.reasonToRefuse(w); err != nil {
+	verdict := s.admit(&q.key.pool, w, loan.need.key)
+	switch err := cmp.Or(s.reasonToRefuse(w), verdict.Err); {
+	case err != nil:
 		s.refuse(w, err)
-	} else if s.clock.reached(s.admit(&q.key.pool, w, loan.need.key).At) {
+	case s.clock.reached(verdict.At) && s.total.fits(loan.need.total):
 		s.line.remove(w)
 		s.grant(w, loan)
-	} else {
-		s.line.refresh(q.key) // the loan that made it ready has gone
+	default:
+		s.line.refresh(q.key) // what made it ready has changed
 	}
 	return true
 }
@@ -227,17 +230,19 @@ func (s *Scheduler) grant(w *Waiter, loan loan) {
 	if w.isNested() || w.hasDeadline() || s.hasControllers(k) {
 		g.lease = newLease(g, tracked)
 	}
+	if s.hasControllers(k) {
+		call := g.lease.noteStart()
+		w.describe(call, &k.pool, loan.need.key)
+		call.Start = s.clock.now()
+		s.total.controls.Started(call.Start, call)
+		k.controls.Started(call.Start, call)
+	}
 	if w.isNested() {
 		s.loans.nest(g.lease, w, loan)
 	} else {
 		s.take(k, loan.need)
 	}
 	k.addCall(+1)
-	if s.hasControllers(k) {
-		call := g.lease.noteStart(control.Call{Slots: loan.need.key, InFlight: k.inFlight() - loan.need.key, Attempt: w.attempt(), Start: s.clock.now()})
-		s.total.controls.Started(call.Start, call)
-		k.controls.Started(call.Start, call)
-	}
 	s.line.refresh(k)
 	s.conclude(w, g, nil)
 }
@@ -281,15 +286,17 @@ func (s *Scheduler) report(g *Grant, result *Result) control.Advice {
 	k := g.key
 	now, call := s.clock.now(), g.lease.call()
 	if call == nil { // it started when there was no controller to tell
-		s.scratch = control.Call{Slots: g.slots(), Attempt: result.Attempt, Start: g.lease.startedAt()}
-		call = &s.scratch
+		call = &control.Call{Slots: g.slots(), Attempt: max(result.Attempt, 1), Start: cmp.Or(g.lease.startedAt(), now)}
 	}
-	call.InFlight = max(k.inFlight()-g.slots(), 0)
+	call.Load = k.load()
+	call.Load.InFlight, call.Load.Open = max(call.Load.InFlight-g.slots(), 0), call.Load.Open-g.slots()
+	if result.IsPushback() {
+		k.controls.PrepareForPushback()
+	}
+	s.total.controls.Finished(now, call, result.Result, &s.advice)
 	s.advice = control.Advice{}
-	k.controls.Prepare(now, result.Result)
 	k.controls.Finished(now, call, result.Result, &s.advice)
 	k.controls.DropExpired(now)
-	s.total.controls.Finished(now, call, result.Result, &s.advice)
 	return s.advice
 }
 
@@ -308,6 +315,9 @@ func (s *Scheduler) release(g *Grant, outcome control.Outcome, end control.Time)
 		k.runs.add(end.Sub(start), outcome != control.Success)
 		s.total.runs.add(end.Sub(start), outcome != control.Success)
 		s.auditor.noteRun(lease, end)
+	}
+	if call := lease.call(); call != nil {
+		k.controls.Released(s.clock.now(), call)
 	}
 	if lease.isReported() {
 		k.addAnswered(-lease.told.answered)

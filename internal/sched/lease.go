@@ -110,8 +110,8 @@ func (l *Lease) endUntracked(now control.Time) bool {
 
 func (l *Lease) end() { l.frame.state.Store(ended) }
 
-func (l *Lease) noteStart(call control.Call) *control.Call {
-	l.told = &told{call: call}
+func (l *Lease) noteStart() *control.Call {
+	l.told = new(told)
 	return &l.told.call
 }
 

@@ -19,6 +19,7 @@ type line struct {
 	totalOpens control.Time         // if the total's controllers are what stopped the last dispatch
 	toSweep    container.Ring[*key] // keys that may have waiters who cannot start in time
 
+	moves     int          // of waiters to lanes
 	firstBeat control.Time // of Aging: when the line formed
 	watches   watchSet     // for blocked calls; each TaskSet has its own
 	shedder   shedder
@@ -93,35 +94,65 @@ func (l *line) move(w *Waiter, priority int) {
 // refresh must follow every change to k. It files k's queues as ready or not, and sets k's alarm.
 func (l *line) refresh(k *key) {
 	queues := &k.queues
-	if k.waiting > 0 || queues.main.heap != nil || queues.bypass != nil || queues.alarm.Queued() {
+	if k.waiting > 0 || queues.main.heap != nil || !queues.hasOnlyMain() || queues.alarm.Queued() {
 		l.refreshQueues(queues)
 	}
 	l.s.keys.retire(k)
 }
 
 func (l *line) refreshQueues(queues *keyQueues) {
-	wakeAt := l.refreshQueue(&queues.main)
-	if queues.bypass != nil {
-		wakeAt = min(wakeAt, l.refreshQueue(&queues.bypass[0]), l.refreshQueue(&queues.bypass[1]))
+	for {
+		wakeAt, moves := l.refreshQueue(&queues.main), l.moves
+		if queues.bypass != nil {
+			wakeAt = min(wakeAt, l.refreshQueue(&queues.bypass[0]), l.refreshQueue(&queues.bypass[1]))
+		}
+		for i := 0; i < len(queues.lanes); i++ { // it may grow meanwhile
+			wakeAt = min(wakeAt, l.refreshQueue(queues.lanes[i]))
+		}
+		if l.moves == moves { // otherwise a lane that was already refreshed may have a new first waiter
+			queues.dropEmptyLanes()
+			l.wakeups.set(&queues.alarm, wakeAt)
+			return
+		}
 	}
-	l.wakeups.set(&queues.alarm, wakeAt)
+}
+
+// judgeFirst returns the key's verdict on q's first waiter. It first moves those that are held back for a reason of
+// their own to the lane for it.
+func (l *line) judgeFirst(q *waitQueue) (verdict control.Verdict) {
+	s, k := l.s, q.key
+	for !q.empty() {
+		w := q.first()
+		verdict = s.admit(&k.pool, w, l.needOfFirst(q).key)
+		if k.deadlines > 0 && verdict.Earliest != 0 && k.sweepIsDue(s.clock.now(), verdict.Earliest) {
+			l.toSweep.Push(k)
+		}
+		if verdict.Lane == 0 || verdict.Lane == q.lane || verdict.Err != nil || q.firstIsOffer() {
+			break
+		}
+		q.entries.Remove(&w.node)
+		w.setLane(k.queues.laneFor(verdict.Lane))
+		w.lane().entries.Add(&w.node)
+		l.moves++
+	}
+	return verdict
 }
 
 // refreshQueue returns when time alone will make q ready.
 func (l *line) refreshQueue(q *waitQueue) (wakeAt control.Time) {
+	verdict := l.judgeFirst(q)
 	if q.empty() {
 		q.fileIn(nil)
 		return control.Never
 	}
 	s, k, w := l.s, q.key, q.first()
-	verdict := s.admit(&k.pool, w, l.needOfFirst(q).key)
-	if k.deadlines > 0 && verdict.Earliest != 0 && k.sweepIsDue(s.clock.now(), verdict.Earliest) {
-		l.toSweep.Push(k)
-	}
 	// One that a lowered limit has left too heavy comes forward too, to be refused.
 	open := s.clock.reached(verdict.At) || w.weight > k.limit
 	switch {
-	case open && q.isMain():
+	case verdict.Err != nil: // it needs no slot to be refused
+		open = true
+		q.fileIn(&l.readyBypass)
+	case open && (q.isMain() || q.lane != 0):
 		q.fileIn(&l.ready)
 	case open:
 		q.fileIn(&l.readyBypass)
@@ -191,7 +222,7 @@ func (l *line) isContended(w *Waiter) bool {
 	if k.waiting == 1 && len(l.ready.Nodes())+len(l.readyBypass.Nodes()) <= 1 {
 		return false
 	}
-	return s.hasControllers(k) || !k.fits(k.wanted) || !s.total.fits(s.total.wanted)
+	return k.controls.Rations() || s.total.controls.Rations() || !k.fits(k.wanted) || !s.total.fits(s.total.wanted)
 }
 
 // wakeKeys looks again at every key whose time has come.

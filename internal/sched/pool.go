@@ -24,6 +24,7 @@ type pool struct {
 	paused   bool
 	controls control.Set
 
+	retries    int          // waiters that are
 	deadlines  int          // waiters that have one
 	sweptTo    control.Time // waiters with a deadline before this have been refused
 	runs       runTimes
@@ -41,6 +42,9 @@ func (p *pool) noteChange(now control.Time) { p.lastChange = now }
 func (p *pool) addWaiter(w *Waiter, sign int) {
 	p.waiting += sign
 	p.wanted += sign * w.weight
+	if w.attempt() > 1 {
+		p.retries += sign
+	}
 	if w.hasDeadline() {
 		p.deadlines += sign
 	}
@@ -55,8 +59,9 @@ func (p *pool) isOpenFor(slots int) bool {
 	return p.waiting == 0 && !p.paused && p.controls.Empty() && p.fits(slots)
 }
 
-// inFlight is the slots of calls that the service may be working on.
-func (p *pool) inFlight() int { return max(p.running-p.answered, 0) }
+func (p *pool) load() control.Load {
+	return control.Load{InFlight: max(p.running-p.answered, 0), Open: p.running, Waiting: p.waiting, Retries: p.retries}
+}
 
 // sweepIsDue reports whether to look for waiters whose deadline is before earliest. That reads every waiter, so it
 // is done only for a wait that is long beside the time that it takes.

@@ -2,8 +2,10 @@ package sched
 
 import (
 	"math"
+	"slices"
 
 	"github.com/ration/ration/internal/container"
+	"github.com/ration/ration/internal/control"
 )
 
 // A waitQueue is one line of a key's waiters, in strict order so that light calls cannot starve a heavy one. While
@@ -13,6 +15,7 @@ type waitQueue struct {
 	node    container.Node[*waitQueue]
 	heap    *container.Heap[*waitQueue] // the one that node is in, or nil
 	key     *key
+	lane    control.Lane // 0 unless it is one of the key's lanes
 	entries container.Queue[entry]
 }
 
@@ -24,6 +27,9 @@ type keyQueues struct {
 	// on loan. They are split by whether they need the key's slots, so that one that does cannot block one that
 	// does not. Most keys never have them.
 	bypass *[2]waitQueue
+
+	// A lane is for waiters that a controller holds back while it lets others go, such as those with one credential.
+	lanes []*waitQueue
 
 	alarm container.Node[*key] // for when time alone will make a queue ready
 }
@@ -44,25 +50,42 @@ func (qs *keyQueues) bypassFor(n need) *waitQueue {
 
 // home is the queue that w's own node stands in.
 func (qs *keyQueues) home(w *Waiter) *waitQueue {
+	if lane := w.lane(); lane != nil {
+		return lane
+	}
 	if w.weight == 0 {
 		return qs.bypassFor(need{})
 	}
 	return &qs.main
 }
 
+// laneFor finds or makes one.
+func (qs *keyQueues) laneFor(lane control.Lane) *waitQueue {
+	if i := slices.IndexFunc(qs.lanes, func(q *waitQueue) bool { return q.lane == lane }); i >= 0 {
+		return qs.lanes[i]
+	}
+	q := &waitQueue{lane: lane}
+	q.init(qs.main.key)
+	qs.lanes = append(qs.lanes, q)
+	return q
+}
+
+func (qs *keyQueues) dropEmptyLanes() { qs.lanes = slices.DeleteFunc(qs.lanes, (*waitQueue).empty) }
+
+// hasOnlyMain reports whether the key has no other queue.
+func (qs *keyQueues) hasOnlyMain() bool { return qs.bypass == nil && len(qs.lanes) == 0 }
+
 // waiters yields each of the key's waiters once.
 func (qs *keyQueues) waiters(yield func(*Waiter) bool) {
-	for e := range qs.main.entries.All {
-		if !yield(e.Waiter()) {
-			return
-		}
+	queues := append([]*waitQueue{&qs.main}, qs.lanes...)
+	if qs.bypass != nil {
+		queues = append(queues, &qs.bypass[0])
 	}
-	if qs.bypass == nil {
-		return
-	}
-	for e := range qs.bypass[0].entries.All {
-		if w := e.Waiter(); w.weight == 0 && !yield(w) {
-			return
+	for _, q := range queues {
+		for e := range q.entries.All {
+			if _, isOffer := e.(*claimGroup); !isOffer && !yield(e.Waiter()) {
+				return
+			}
 		}
 	}
 }
@@ -85,6 +108,12 @@ func (q *waitQueue) init(k *key) { q.key, q.node.Item = k, q }
 func (q *waitQueue) empty() bool    { return q.entries.Empty() }
 func (q *waitQueue) first() *Waiter { return q.entries.First().Item.Waiter() }
 func (q *waitQueue) isMain() bool   { return q == &q.key.queues.main }
+
+// firstIsOffer reports whether q's first entry is a claim group, and not a waiter's own.
+func (q *waitQueue) firstIsOffer() bool {
+	_, isOffer := q.entries.First().Item.(*claimGroup)
+	return isOffer
+}
 
 // fileIn puts q in its place in heap, or in none if that is nil.
 func (q *waitQueue) fileIn(heap *container.Heap[*waitQueue]) {

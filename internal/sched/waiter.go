@@ -29,6 +29,9 @@ type waiterExtra struct {
 	arrived            control.Time // of its first attempt; kept under Aging
 	queuedAt, deadline control.Time // kept if it has a deadline
 
+	traits control.Traits
+	lane   *waitQueue // where it stands, if it has been moved out of the way of its key's other calls
+
 	timeout   *container.Node[*Waiter] // under MaxQueueWait
 	candidate *candidate               // under MaxQueue
 	claims    []*claim
@@ -60,6 +63,25 @@ func (w *Waiter) attempt() int {
 	return max(w.extra.attempt, 1)
 }
 
+// describe fills in what controllers need to know of w, which takes so many of p's slots.
+func (w *Waiter) describe(call *control.Call, p *pool, slots int) {
+	call.Attempt, call.Slots, call.Load = w.attempt(), slots, p.load()
+	if e := w.extra; e != nil {
+		call.Traits, call.Arrived, call.Deadline = e.traits, e.queuedAt, e.deadline
+	} else {
+		call.Traits, call.Arrived, call.Deadline = control.Traits{}, 0, 0
+	}
+}
+
+func (w *Waiter) lane() *waitQueue {
+	if w.extra == nil {
+		return nil
+	}
+	return w.extra.lane
+}
+
+func (w *Waiter) setLane(q *waitQueue) { w.extras().lane = q }
+
 func (w *Waiter) claims() []*claim {
 	if w.extra == nil {
 		return nil
@@ -86,9 +108,9 @@ func (w *Waiter) awaitList() *list.List {
 // prepare sets w up for a request. It needs no lock if w is new.
 func (w *Waiter) prepare(ctx context.Context, owner entry, r *Request) {
 	w.node.Item, w.node.Seq, w.ctx, w.weight = owner, r.Place.seq, ctx, r.Weight
-	if r.Attempt > 1 || w.extra != nil {
+	if r.Attempt > 1 || r.Traits.NeedControllers() || w.extra != nil {
 		w.extras().attempt = r.Attempt
-		w.extra.arrived = r.Place.arrived
+		w.extra.arrived, w.extra.traits = r.Place.arrived, r.Traits
 	}
 	if deadline, ok := ctx.Deadline(); ok {
 		now := Now()
@@ -99,6 +121,10 @@ func (w *Waiter) prepare(ctx context.Context, owner entry, r *Request) {
 // arrive gives w its key and, unless it has one, its place.
 func (w *Waiter) arrive(s *Scheduler, k *key) {
 	w.key = k
+	if w.extra != nil {
+		w.extra.lane = nil
+		k.controls.PrepareFor(&w.extra.traits)
+	}
 	if w.node.Seq == 0 {
 		w.node.Seq = s.arrivals.Add(seqStep)
 	}

@@ -1,0 +1,82 @@
+package control
+
+import "errors"
+
+// patience decides how much a refused attempt counts against its call. Failures spend attempts, but throttling
+// spends time.
+type patience struct {
+	refusedSince Time    // the start of the first refusal since anything was accepted, or 0
+	refusedCalls int     // how many different calls have been refused since, leaving out those that were passed over
+	isSpent      bool    // nothing has been accepted for as long as calls will wait, so they fail as plain retries would
+	newRefusals  [2]Time // when the last two first attempts were refused, the later first
+	retryHelped  Time    // when a call was last accepted after a refusal
+}
+
+// A refusal is what the scopes know of one.
+type refusal struct {
+	paced           bool // a learned limit applies to the call
+	abovePeak       bool // the service has lately accepted no call with as many in flight
+	scopePassedOver bool // it refuses every call like this one, and accepts others
+	lastAccepted    Time // on the whole key
+}
+
+const (
+	// refundUnderLimit makes six attempts last for 48 refusals. Under a real limit, six in a row is only bad luck.
+	refundUnderLimit = 0.875
+	// patienceIfServed is how many times MaxWait a key waits once waiting has been seen to help. Among many clients of
+	// a small quota, one may get nothing for minutes.
+	patienceIfServed = 5
+)
+
+var errNothingAccepted = errors.New("the service has accepted nothing for MaxWait")
+
+func (p *patience) accepted(now Time, call *Call) {
+	if call.Start >= p.refusedSince {
+		p.refusedSince, p.refusedCalls, p.isSpent = 0, 0, false
+	}
+	if call.Attempt > 1 {
+		p.retryHelped = now
+	}
+}
+
+func (p *patience) refused(now Time, call *Call, result Result, r refusal, advice *Advice) {
+	passedOver := r.scopePassedOver || call.Attempt > 1 && r.lastAccepted > call.History.lastStart
+	advice.History.passedOver = call.History.passedOver || passedOver
+	p.count(now, call, !advice.History.passedOver && call.Start >= r.lastAccepted)
+
+	throttled, longest := result.Outcome == Throttled, result.MaxWait
+	if throttled && r.paced && p.retryHelped != 0 {
+		longest = scale(longest, patienceIfServed)
+	}
+	// A bare 503 or a timeout is a failure, unless other calls fare no better.
+	mayWait := !passedOver && (p.refusedCalls > 1 || p.refusedCalls == 1 && (throttled || r.paced))
+	// One call that is always refused is no sign of a limit.
+	isLimit := now < p.retryHelped.Add(memory) || (r.paced || r.abovePeak) && now < p.newRefusals[1].Add(memory)
+	switch {
+	case mayWait && now.Sub(p.refusedSince) < longest:
+		advice.Refund = 1
+		advice.LosePlace = result.Wait == 0 && p.refusedCalls > 1 && call.Attempt > 1
+	case mayWait:
+		p.isSpent, advice.Paced = true, false
+		if now.Sub(advice.History.firstFailure) >= longest {
+			advice.Stop = errNothingAccepted
+		}
+	case isLimit && !r.scopePassedOver && !p.isSpent:
+		advice.Refund = refundUnderLimit
+	}
+}
+
+func (p *patience) count(now Time, call *Call, nothingAccepted bool) {
+	if call.Attempt == 1 {
+		p.newRefusals = [2]Time{now, p.newRefusals[0]}
+	}
+	if !nothingAccepted {
+		return
+	}
+	if p.refusedSince == 0 {
+		p.refusedSince = call.Start
+	}
+	if call.History.lastStart < p.refusedSince {
+		p.refusedCalls++
+	}
+}

@@ -1,0 +1,202 @@
+package control
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ration/ration/internal/container"
+)
+
+// scopesPerCall counts, from the narrowest: route and credential together, route, credential, and the whole key.
+const scopesPerCall = 4
+
+const (
+	mostIdleScopes    = 64
+	mostLimitedScopes = 1024
+
+	// evidenceMemory is how long a key's refusals are remembered if they have led to nothing.
+	evidenceMemory = 30 * time.Second
+)
+
+// pushback is the controller for a service's refusals and named waits. It puts each refusal down to the narrowest
+// scope that explains it, and that scope pauses and learns.
+type pushback struct {
+	learns bool
+	whole  scope
+	scopes container.Map[scopeID, *scope]
+	oldest container.Ring[*scope] // every one of scopes, in the order to think of forgetting them
+	latest *scope                 // the last to be blamed
+
+	patience patience
+	until    Time
+}
+
+func scopeIDs(call *Call) [scopesPerCall - 1]scopeID {
+	return [...]scopeID{
+		{byRoute: true, byCredential: true, route: call.Route, credential: call.Credential},
+		{byRoute: true, route: call.Route},
+		{byCredential: true, credential: call.Credential},
+	}
+}
+
+func (p *pushback) Admit(now Time, call *Call) Verdict {
+	v := p.admit(now, call, &p.whole)
+	if !call.Scoped || p.latest == nil {
+		return v
+	}
+	for _, id := range scopeIDs(call) {
+		if s := p.scopes.Get(id); s != nil {
+			v = v.And(p.admit(now, call, s))
+		}
+	}
+	return v
+}
+
+func (p *pushback) admit(now Time, call *Call, s *scope) Verdict {
+	if !s.hasLearner(now) || p.patience.isSpent || s.isPassedOver(now, p.whole.seen.lastAccepted) {
+		return s.pause.admit(now).inLane(s.id.lane(), now)
+	}
+	return s.admit(now, call)
+}
+
+func (p *pushback) Started(now Time, call *Call) {
+	call.marks[scopesPerCall-1] = p.whole.started(now, call)
+	if !call.Scoped {
+		return
+	}
+	p.until = max(p.until, now.Add(evidenceMemory))
+	for i, id := range scopeIDs(call) {
+		call.marks[i] = p.scope(now, id).started(now, call)
+	}
+}
+
+// scope finds or makes one. Making one forgets others, so that memory is bounded however many there are.
+func (p *pushback) scope(now Time, id scopeID) *scope {
+	if s := p.scopes.Get(id); s != nil {
+		return s
+	}
+	for range min(2, p.oldest.Len()-mostIdleScopes) {
+		s := p.oldest.Pop()
+		if s.load.Open > 0 || now < s.expiry() && p.oldest.Len() < mostLimitedScopes {
+			p.oldest.Push(s)
+		} else {
+			p.scopes.Delete(s.id)
+		}
+	}
+	s := &scope{id: id}
+	p.scopes.Set(id, s)
+	p.oldest.Push(s)
+	return s
+}
+
+func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice) {
+	marks := call.marks[:]
+	if whole := &marks[scopesPerCall-1]; whole.scope != &p.whole { // it started before there was a controller
+		call.marks = [scopesPerCall]mark{scopesPerCall - 1: {scope: &p.whole}}
+	}
+	if marks[0].scope == nil {
+		marks = marks[scopesPerCall-1:]
+	}
+	for i := range marks {
+		marks[i].scope.answered(call)
+	}
+	switch {
+	case result.Outcome == Success:
+		p.patience.accepted(now, call)
+		for i := range marks {
+			marks[i].scope.accepted(now, call, &marks[i])
+		}
+	case result.Outcome.isRefusal():
+		p.refused(now, call, marks, result, advice)
+	}
+	if result.Wait > 0 && !result.Outcome.isRefusal() { // the service says that the next call would be refused
+		p.keepWait(now, marks[max(len(marks)-2, 0)].scope, result)
+	}
+	for i := range marks {
+		advice.ResumeAt = max(advice.ResumeAt, marks[i].scope.pause.end())
+		p.until = max(p.until, marks[i].scope.expiry())
+	}
+}
+
+func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, advice *Advice) {
+	p.until = max(p.until, now.Add(min(result.Wait, result.MaxWait)).Add(evidenceMemory))
+	for i := range marks {
+		marks[i].scope.noteRefusal(now, call, &marks[i], &p.whole)
+	}
+	r := refusal{lastAccepted: p.whole.seen.lastAccepted}
+	r.scopePassedOver = slices.ContainsFunc(marks, func(m mark) bool { return m.scope.isPassedOver(now, r.lastAccepted) })
+	r.abovePeak = p.learns && p.whole.seen.peak.isBelow(marks[len(marks)-1].inFlight)
+	if blamed, evidence := blame(now, call, marks); blamed >= 0 {
+		s := marks[blamed].scope
+		if !call.Scoped || s.seen.isLongRun() || s.isProven() {
+			p.keepWait(now, s, result)
+		}
+		if p.learns && result.Wait <= result.MaxWait {
+			p.learn(now, call, marks[:blamed+1], result, evidence)
+		}
+		r.paced = s.learner != nil && !r.scopePassedOver
+	}
+	if p.learns || result.Outcome == Throttled {
+		advice.Paced = r.paced
+		p.patience.refused(now, call, result, r, advice)
+	}
+}
+
+// learn is for a refusal that has been put down to the last of marks. What it learns replaces narrower limits.
+func (p *pushback) learn(now Time, call *Call, marks []mark, result Result, evidence sign) {
+	blamed := &marks[len(marks)-1]
+	s := blamed.scope
+	if s.learner == nil && evidence > shortRun {
+		for i := range marks[:len(marks)-1] {
+			marks[i].scope.forgetLimits()
+		}
+		if s == &p.whole {
+			for narrower := range p.scopes.Values {
+				narrower.forgetLimits()
+			}
+		}
+		s.beginLearning(now, call, result.Outcome, evidence)
+		p.latest = s
+	}
+	s.learn(now, call, blamed, result)
+}
+
+func (p *pushback) keepWait(now Time, s *scope, result Result) {
+	switch {
+	case result.Wait == 0:
+		return
+	case result.Wait <= result.MaxWait:
+		s.pause.keep(now, result)
+	case s.seen.isLongRun():
+		s.pause.close(now, result.Wait)
+	}
+	p.latest = s
+}
+
+// released is told when the response of a call that started has been read.
+func (p *pushback) released(now Time, call *Call) {
+	for i := range call.marks {
+		if s := call.marks[i].scope; s != nil {
+			s.released(now, call)
+		}
+	}
+}
+
+func (p *pushback) Expiry() Time { return p.until }
+
+func (p *pushback) Reset() { *p = pushback{learns: p.learns} }
+
+// learned describes the whole key or, if that is not limited, the scope that was last blamed.
+func (p *pushback) learned(now Time) (learned Learned) {
+	s := &p.whole
+	if now >= s.expiry() && p.latest != nil {
+		s = p.latest
+	}
+	if s.hasLearner(now) {
+		learned = s.learner.learned()
+	}
+	learned.ResumesIn = s.pause.left(now)
+	return learned
+}
+
+func (p *pushback) isProven() bool { return p.whole.isProven() || p.latest.isProven() }
