@@ -51,14 +51,9 @@ func ExampleTransport_keys() {
 		digest := sha256.Sum256([]byte(r.Header.Get("Authorization")))
 		return fmt.Sprintf("%s %x", r.URL.Host, digest[:8]) // keys are logged, so never the credential itself
 	}}
-	perRoute := &ration.Transport{Key: func(r *http.Request) string {
-		return r.Method + " " + r.URL.Host + r.URL.Path
-	}}
 
 	req := httptest.NewRequest(http.MethodGet, "https://api.example.com/items?page=2", nil)
 	fmt.Println(perCredential.Key(req))
-	fmt.Println(perRoute.Key(req))
 	// Output:
 	// api.example.com e3b0c44298fc1c14
-	// GET api.example.com/items
 }

@@ -27,8 +27,9 @@ func (e *permanentError) Unwrap() error { return e.error }
 // err's message and matches it. It is an error even if err is nil.
 //
 // The wait is a floor for the call's back-off. The innermost [Limiter] that the error passes through pauses the
-// call's key for that long, and learns from it how much the service accepts. A wait above the policy's MaxWait, or
-// above 2 minutes without a policy, fails the call at once and pauses nobody.
+// call's key for that long, and learns from many such errors how much the service accepts. A wait above the policy's
+// MaxWait, or above 2 minutes without a policy, fails the call at once. After several, the key's calls get
+// [ErrUnavailable] until it is over.
 func Throttled(err error, wait time.Duration) error {
 	return &throttledError{error: cmp.Or(err, errThrottled), wait: max(wait, 0)}
 }

@@ -17,11 +17,11 @@ var defaultBackoff = Exponential(100*time.Millisecond, 10*time.Second)
 
 // A RetryPolicy says when and how often to try again. The zero value is ready.
 type RetryPolicy struct {
-	Attempts int              // the first included; 0: 6; or Unlimited
+	Attempts int              // the first included, or Unlimited; 0: 6, and on a Limiter throttling spends time instead
 	Backoff  Delay            // nil: Exponential(100ms, 10s)
 	If       func(error) bool // whether to retry an error that is not Permanent; nil: always. It runs in the slot.
 	Timeout  time.Duration    // per attempt, counted from its start, not from queueing; 0: none
-	MaxWait  time.Duration    // the longest wait that a server may ask for; 0: 2 minutes
+	MaxWait  time.Duration    // the longest wait that a server may ask for, or that is spent on refusals; 0: 2 minutes
 
 	// OnRetry is called before each back-off, with the attempt that failed, counted from 1.
 	OnRetry func(attempt int, err error, wait time.Duration)

@@ -14,6 +14,10 @@ import (
 // A Transport is an [http.RoundTripper] that limits and retries requests, and learns each host's limit from its
 // pushback. The zero value is ready. Its fields must not change once it is in use.
 //
+// Under the default key, pushback holds back only the requests that it is about: one, then those with its route or
+// credential, and then the host's. With the default Attempts, some retries are held through an outage, and other
+// requests get one attempt. See docs/learning.md.
+//
 // A request waits at its context's priority, and holds its slot until the response body is over: read to the end,
 // failed, closed, or its context ended. Bodies are never buffered.
 //

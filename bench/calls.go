@@ -3,8 +3,8 @@ package main
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cenkalti/backoff/v5"
@@ -92,18 +92,9 @@ func batchRow(ctx context.Context, size int) row {
 }
 
 func steadyP99(ctx context.Context, find lookup) time.Duration {
-	latencies := make([]time.Duration, 3000)
-	var wg sync.WaitGroup
-	start := time.Now()
-	for i := range latencies {
-		due := start.Add(time.Duration(i) * time.Millisecond)
-		time.Sleep(time.Until(due))
-		wg.Go(func() {
-			get(find(ctx, i))
-			latencies[i] = time.Since(due)
-		})
-	}
-	wg.Wait()
-	slices.Sort(latencies)
-	return latencies[len(latencies)*99/100].Round(time.Millisecond)
+	var next atomic.Int64
+	return arrive(1000, 3*time.Second, func() bool {
+		get(find(ctx, int(next.Add(1))))
+		return true
+	}).quantile(0.99)
 }

@@ -35,6 +35,7 @@ var suites = []suite{
 	{"transport", transportSuite},
 	{"survey", surveySuite},
 	{"nginx", nginxSuite},
+	{"breaker", breakerSuite},
 }
 
 func main() {

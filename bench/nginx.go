@@ -35,7 +35,7 @@ func startNginx(ctx context.Context, backend string) (fronts map[string]string, 
 	}
 	conf, fronts := strings.ReplaceAll(nginxConf, "{backend}", backend), map[string]string{}
 	var reserved []net.Listener
-	for _, name := range []string{"connections", "rate", "retry-after"} {
+	for _, name := range []string{"connections", "rate", "connections-503", "rate-503", "one-dead", "dead", "retry-after"} {
 		free := get(net.Listen("tcp", "127.0.0.1:0"))
 		reserved, fronts[name] = append(reserved, free), free.Addr().String()
 		conf = strings.ReplaceAll(conf, "{"+name+"}", fronts[name])
@@ -65,22 +65,23 @@ func startNginx(ctx context.Context, backend string) (fronts map[string]string, 
 
 // A wiretap counts what goes to the server and what comes back.
 type wiretap struct {
-	base             *http.Transport
-	mu               sync.Mutex
-	refused, inPause int
-	pausedAt         time.Time
+	base                   *http.Transport
+	mu                     sync.Mutex
+	sent, refused, inPause int
+	pausedAt               time.Time
 }
 
 func (w *wiretap) RoundTrip(req *http.Request) (*http.Response, error) {
 	// A request that was let go just before a refusal arrived may get here just after it.
 	const crossing = 5 * time.Millisecond
 	w.mu.Lock()
+	w.sent++
 	if since := time.Since(w.pausedAt); since > crossing && since < time.Second {
 		w.inPause++
 	}
 	w.mu.Unlock()
 	resp, err := w.base.RoundTrip(req)
-	if err == nil && resp.StatusCode == http.StatusTooManyRequests {
+	if err == nil && resp.StatusCode != http.StatusOK {
 		w.mu.Lock()
 		defer w.mu.Unlock()
 		if w.refused++; resp.Header.Get("Retry-After") != "" && time.Since(w.pausedAt) > time.Second {
@@ -105,12 +106,7 @@ func runJob(ctx context.Context, address string, urls int, makeClient clientMake
 	var lost atomic.Int64
 	start := time.Now()
 	get(ration.Map(ctx, make([]int, urls), 64, func(ctx context.Context, _ int) (int, error) {
-		resp, err := client.Do(get(http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/item", nil)))
-		if err == nil {
-			get(io.Copy(io.Discard, resp.Body))
-			check(resp.Body.Close())
-		}
-		if err != nil || resp.StatusCode != http.StatusOK {
+		if !fetch(ctx, client, address) {
 			lost.Add(1)
 		}
 		return 0, nil
@@ -157,7 +153,7 @@ func nginxSuite(ctx context.Context) {
 	fronts, stop := startNginx(ctx, backend.Listener.Addr().String())
 	defer stop()
 
-	fmt.Println("\nCells are time over that of a client that knows the limit / 429s / items lost.")
+	fmt.Println("\nCells are time over that of a client that knows the limit / refusals / items lost.")
 	fmt.Println("\n| Server | URLs | go-retryablehttp | the same, tuned | failsafe-go adaptive | ration | Target | Sent in a pause |")
 	fmt.Println("|---|--:|---|---|---|---|---|--:|")
 	for _, c := range []struct {
@@ -172,6 +168,8 @@ func nginxSuite(ctx context.Context) {
 		{"100 a second", "rate", 600, atExactly(100, 10), 1.1, 80, false},
 		{"the same, Retry-After: 1", "retry-after", 600, atExactly(100, 10), 1.55, 80, false},
 		{"the same, a long job", "retry-after", 6000, atExactly(100, 10), 1.2, 80, true},
+		{"8 connections, 503", "connections-503", 600, eightAtOnce, 1.1, 80, false},
+		{"100 a second, 503", "rate-503", 600, atExactly(100, 10), 1.1, 80, false},
 	} {
 		if !selected(c.name) {
 			continue
@@ -187,8 +185,40 @@ func nginxSuite(ctx context.Context) {
 			}
 			fmt.Print(" |")
 		}
-		ours := runJob(ctx, fronts[c.front], c.urls, func(base http.RoundTripper) http.RoundTripper { return &ration.Transport{Base: base} })
-		met := ours.elapsed.Seconds() <= c.mostTime*ideal && ours.refused <= c.mostRefused && ours.lost+ours.inPause == 0
+		ours := runJob(ctx, fronts[c.front], c.urls, zeroTransport)
+		met := ours.elapsed.Seconds() <= c.mostTime*ideal && ours.refused <= c.mostRefused && ours.lost == 0 && ours.inPause <= mostSentInPause
 		fmt.Printf(" %s | %.3gx / %d / 0 %s | %d |\n", cell(ours), c.mostTime, c.mostRefused, metOrMissed(met), ours.inPause)
 	}
+	if selected("one dead backend") {
+		compareLive(ctx, fronts["one-dead"])
+	}
+}
+
+// mostSentInPause allows for the few requests that go out before refusals make a run.
+const mostSentInPause = 10
+
+// compareLive sends 200 requests a second, with 2 s deadlines.
+func compareLive(ctx context.Context, address string) {
+	fmt.Println("\n| Live, one dead backend in five | Failed | Median | p99 | Requests for each call |")
+	fmt.Println("|---|--:|--:|--:|--:|")
+	for i, makeClient := range []clientMaker{nginxPeers[0], nginxPeers[1], zeroTransport} {
+		tap := &wiretap{base: &http.Transport{MaxIdleConnsPerHost: 64}}
+		client := &http.Client{Transport: makeClient(tap), Timeout: 2 * time.Second}
+		calls := arrive(200, 15*time.Second, func() bool { return fetch(ctx, client, address) })
+		tap.base.CloseIdleConnections()
+		fmt.Printf("| %s | %.1f%% | %v | %v | %.2f |\n", []string{"go-retryablehttp", "the same, tuned", "ration"}[i],
+			100*calls.failed(), calls.quantile(0.5), calls.quantile(0.99), float64(tap.sent)/float64(len(calls)))
+	}
+}
+
+func zeroTransport(base http.RoundTripper) http.RoundTripper { return &ration.Transport{Base: base} }
+
+func fetch(ctx context.Context, client *http.Client, address string) (ok bool) {
+	resp, err := client.Do(get(http.NewRequestWithContext(ctx, http.MethodGet, "http://"+address+"/item", nil)))
+	if err != nil {
+		return false
+	}
+	defer resp.Body.Close()
+	_, err = io.Copy(io.Discard, resp.Body)
+	return err == nil && resp.StatusCode == http.StatusOK
 }
