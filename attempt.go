@@ -156,7 +156,7 @@ func (c *call) weigh(a *attempt) {
 		outcome, v.noRetry = control.Success, errNotRetryable
 	}
 	if c.ctx.Err() == nil && a.ctx.Err() != nil { // the attempt's Timeout
-		outcome = control.Overloaded
+		outcome, v.result.TimedOut = control.Overloaded, true
 	}
 	if v.result.Outcome != control.Throttled {
 		v.result.Outcome = outcome
@@ -245,7 +245,7 @@ func (c *call) planRetry() (wait time.Duration, why error) {
 	if deadline, ok := c.ctx.Deadline(); ok && max(wait, c.advice.ResumeAt.Sub(sched.Now())) >= time.Until(deadline) {
 		return 0, errTooLate
 	}
-	free := c.last.result.Outcome == control.Throttled || c.advice.Held
+	free := c.last.result.Outcome == control.Throttled || c.advice.Backoff == control.NoBackoff
 	if c.core != nil && !free && !c.core.scheduler.SpendRetry(c.request.Target) {
 		return 0, errBudgetSpent
 	}
@@ -253,17 +253,17 @@ func (c *call) planRetry() (wait time.Duration, why error) {
 }
 
 func (c *call) backoff() time.Duration {
-	const mostStepsIfRefunded = 4
+	const cappedSteps = 4
 	switch {
-	case c.advice.Held:
+	case c.advice.Backoff == control.NoBackoff:
 		return 0
 	case c.policy.Backoff != nil:
 		return c.policy.Backoff(c.attempts, c.last.err)
-	case c.advice.Paced && c.advice.Refund > 0:
+	case c.advice.Backoff == control.ShortBackoff:
 		return defaultBackoff(1, nil)
-	case c.advice.Refund > 0 && (c.advice.Refund < 1 || c.last.result.Outcome == control.Overloaded): // it gets more attempts, but should not take longer over them
-		return defaultBackoff(min(c.attempts, mostStepsIfRefunded), nil)
-	case c.advice.Refund == 0:
+	case c.advice.Backoff == control.CappedBackoff:
+		return defaultBackoff(min(c.attempts, cappedSteps), nil)
+	case c.advice.Refund == 0: // attempts that did not count do not lengthen it
 		return defaultBackoff(c.attempts-int(c.refunded), nil)
 	}
 	return defaultBackoff(c.attempts, nil)

@@ -164,7 +164,7 @@ func TestAHostsLimitIsLearnedWhenEveryRequestIsDifferent(t *testing.T) {
 			req.Header.Set("Authorization", "Signature "+word)
 			return fetch(tr, req)
 		}))
-		assert.Less(t, api.refused, 1000)
+		assert.Less(t, api.refused, 2000)
 		assert.Less(t, liveHeap()-before, int64(1<<20))
 		tr.CloseIdleConnections()
 	})

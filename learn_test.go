@@ -63,13 +63,9 @@ func TestTimeoutsNeverRaiseALearnedLimit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l := ration.NewLimiter(ration.Unlimited)
 		require.Zero(t, job(t, l, ration.RetryPolicy{}, 500, steadyAPI(&limitedAPI{kind: slots, slots: 4}).call))
-		var g gauge
-		assert.Equal(t, 20, job(t, l, ration.RetryPolicy{Attempts: 2, Timeout: 100 * ms}, 20, func(ctx context.Context) error {
-			g.add(1)
-			defer g.add(-1)
-			return takes(ctx, time.Hour)
-		}))
-		assert.LessOrEqual(t, g.peak(), 5)
+		hang := func(ctx context.Context) error { return takes(ctx, time.Hour) }
+		assert.Equal(t, 100, job(t, l, ration.RetryPolicy{Attempts: 2, Timeout: 100 * ms}, 100, hang))
+		assert.LessOrEqual(t, l.Stats().LearnedLimit, 5)
 	})
 }
 

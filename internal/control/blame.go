@@ -65,3 +65,13 @@ func blame(now Time, call *Call, marks []mark) (blamed int, evidence sign) {
 	}
 	return blamed, evidence
 }
+
+// covers reports whether s's limits and pauses apply to a call with the given pair scope, which is nil for a new pair.
+// A few routes or credentials that are refused must not hold back those that are not.
+func (s *scope) covers(now Time, pair *scope) bool {
+	const manyPairs = 8
+	if pair != nil && pair.wasLatelyRefused(now) || s == pair {
+		return true
+	}
+	return s.refusedPairs >= manyPairs && (pair == nil || pair.seen.total.accepted == 0)
+}

@@ -5,6 +5,7 @@ package control
 
 import (
 	"cmp"
+	"math/bits"
 	"time"
 )
 
@@ -40,10 +41,11 @@ func (t *Traits) NeedControllers() bool { return t.RidesOutages || t.Scoped }
 
 // A History is what a call's earlier attempts have shown. The zero value is that of a new call.
 type History struct {
-	firstFailure Time
-	lastStart    Time
-	passedOver   bool // the service has turned it away again while accepting others, so the fault may be its own
-	held         bool // for an outage
+	firstFailure  Time
+	lastStart     Time
+	passedOver    bool // the service has turned it away again while accepting others, so the fault may be its own
+	timedOutAlone bool // and not in a run of calls that did
+	held          bool // for an outage
 }
 
 // A Call is one attempt, from when it asks to start until it is released.
@@ -58,7 +60,8 @@ type Call struct {
 	// The rest of the key, as of the moment that is being told.
 	Load Load
 
-	marks [scopesPerCall]mark
+	marks        [scopesPerCall]mark
+	healthNumber int // among the attempts that health has seen
 }
 
 // A Load is the other calls on a key.
@@ -71,10 +74,11 @@ type Load struct {
 
 // A Result is what is known when an attempt ends.
 type Result struct {
-	Outcome Outcome
-	Wait    time.Duration // that the service asked for, before any other call
-	Spread  time.Duration // to add to that, so that clients do not all return at once
-	MaxWait time.Duration // the longest that the caller will wait for the service
+	Outcome  Outcome
+	Wait     time.Duration // that the service asked for, before any other call
+	Spread   time.Duration // to add to that, so that clients do not all return at once
+	TimedOut bool          // the attempt had its whole Timeout
+	MaxWait  time.Duration // the longest that the caller will wait for the service
 }
 
 // IsPushback reports whether a key that has no controllers needs to hear of r.
@@ -94,15 +98,31 @@ type Verdict struct {
 // A Lane names some of a key's calls. Zero is all of them.
 type Lane uint64
 
+// The low bits of a Lane say why its calls wait, and the rest say which scope they are in.
+const (
+	heldBit      Lane = 1 << 0
+	scopeBit     Lane = 1 << 1
+	patienceBits      = 2
+	laneBits          = 8
+)
+
+// IsHeld reports whether the lane's calls are waiting for an outage to end. That is a back-off, and not a queue.
+func (l Lane) IsHeld() bool { return l&heldBit != 0 }
+
+// forPatience keeps a call that will wait only so long from standing behind one that will wait much longer.
+func (l Lane) forPatience(d time.Duration) Lane {
+	return l | Lane(bits.Len64(uint64(max(d, 1))))<<patienceBits
+}
+
 // And is the verdict of both controllers.
 func (v Verdict) And(other Verdict) Verdict {
 	return Verdict{max(v.At, other.At), max(v.Earliest, other.Earliest), cmp.Or(v.Err, other.Err), cmp.Or(v.Lane, other.Lane)}
 }
 
-// inLane makes v a verdict on one lane, if it holds a call back.
-func (v Verdict) inLane(lane Lane, now Time) Verdict {
-	if v.At > now {
-		v.Lane = lane
+// laned drops the Lane from a verdict that holds nothing back.
+func (v Verdict) laned(now Time) Verdict {
+	if v.At <= now {
+		v.Lane = 0
 	}
 	return v
 }
@@ -115,11 +135,20 @@ type Advice struct {
 	// Refund is how much of the attempt, from 0 to 1, should not count against the call's number of attempts.
 	Refund float64
 
-	Paced     bool  // the key decides when a retry starts, so it needs no growing back-off
-	Held      bool  // it needs no back-off at all, as it is to wait in line for an outage to end
+	Backoff   Backoff
 	LosePlace bool  // a retry should join the back of the line
 	Stop      error // why there should be no retry, or nil
 }
+
+// A Backoff is how much of its usual back-off a retry needs.
+type Backoff uint8
+
+const (
+	UsualBackoff  Backoff = iota
+	CappedBackoff         // it has more attempts than usual, but should not take longer over them
+	ShortBackoff          // the key's limits decide when it starts
+	NoBackoff             // it is to wait in line for an outage to end
+)
 
 // A Controller is one kind of limit on one key, or on the total.
 type Controller interface {

@@ -18,13 +18,13 @@ var errDown = errors.New("the service is down")
 type health struct {
 	breaker bool
 
-	lastActive   Time
-	lastAccepted Time // the latest start of a call that was accepted
-	newCalls     meter
-
-	failingSince Time // the start of the first failure after that, or 0
-	failedCalls  int
-	usualRate    float64 // of new calls
+	lastActive Time
+	lastAnswer Time // when a call last ended without failing
+	wasWorking bool
+	starts     int
+	newCalls   meter
+	failures   run
+	usualRate  float64 // of new calls, before the failures
 
 	down      bool
 	mostHeld  int
@@ -40,8 +40,6 @@ const (
 	probeGap      = 600 * time.Millisecond // short enough to be back within a second of the service
 	returnSpeed   = 4                      // held retries return at this many times the usual rate
 	healthMemory  = time.Minute
-
-	heldLane Lane = 1
 )
 
 func (h *health) Admit(now Time, call *Call) Verdict {
@@ -51,15 +49,17 @@ func (h *health) Admit(now Time, call *Call) Verdict {
 	case h.breaker:
 		return Verdict{}
 	case h.down && call.RidesOutages && call.Attempt > 1:
-		return Verdict{At: min(h.nextHeld, h.holdUntil)}.inLane(heldLane, now)
+		return Verdict{At: min(h.nextHeld, h.holdUntil), Lane: heldBit}.laned(now)
 	case call.History.held:
-		return Verdict{At: h.nextHeld}.inLane(heldLane, now)
+		return Verdict{At: h.nextHeld, Lane: heldBit}.laned(now)
 	}
 	return Verdict{}
 }
 
 func (h *health) Started(now Time, call *Call) {
 	h.lastActive = now
+	h.starts++
+	call.healthNumber = h.starts
 	if call.Attempt == 1 {
 		h.newCalls.roll(now, timeToBeDown)
 		h.newCalls.add(now)
@@ -78,41 +78,40 @@ func (h *health) Finished(now Time, call *Call, result Result, advice *Advice) {
 	h.lastActive = now
 	advice.History.held = false
 	switch result.Outcome {
-	case Success:
-		h.lastAccepted = max(h.lastAccepted, call.Start)
-		h.answered(now, call)
-	case Throttled:
-		h.answered(now, call)
+	case Success, Throttled:
+		h.answered(now, call, result)
 	case Failed, Overloaded:
 		h.failed(now, call, result, advice)
 	}
 }
 
-func (h *health) answered(now Time, call *Call) {
-	if call.Start < h.failingSince { // it is from before the trouble
+func (h *health) answered(now Time, call *Call, result Result) {
+	h.lastAnswer, h.wasWorking = now, h.wasWorking || result.Outcome == Success
+	if !h.failures.isEndedBy(call.healthNumber) { // it is from before the trouble
 		return
 	}
 	if h.down {
 		h.nextHeld, h.recovered = now, now
 	}
-	h.failingSince, h.failedCalls, h.down = 0, 0, false
+	h.failures, h.down = run{}, false
+}
+
+// isDown counts only first attempts. A retry may be a call that always fails, and a job's workers collect those.
+func (h *health) isDown(now Time) bool {
+	r := &h.failures
+	return (h.wasWorking || h.breaker) && r.newCalls >= callsToBeDown && r.isDense() && now.Sub(max(r.from, h.lastAnswer)) >= timeToBeDown
 }
 
 func (h *health) failed(now Time, call *Call, result Result, advice *Advice) {
-	if call.Start < h.lastAccepted {
-		return
+	if !h.down && h.failures.isFarBefore(call.healthNumber) {
+		h.failures = run{}
 	}
-	if h.failingSince == 0 {
-		h.failingSince = call.Start
+	if h.failures.refused == 0 {
 		h.usualRate = h.newCalls.perSecond(now, timeToBeDown)
 	}
-	// Only a first attempt counts. A retry may be a call that always fails, and a job's workers collect those.
-	if call.Attempt == 1 {
-		h.failedCalls++
-	}
-	// A busy service's 503 shows that it is there, as a success would.
-	wasWorking := h.lastAccepted != 0 || result.Outcome == Overloaded
-	if !h.down && (wasWorking || h.breaker) && h.failedCalls >= callsToBeDown && now.Sub(h.failingSince) >= timeToBeDown {
+	h.failures.add(call.healthNumber, call)
+	h.wasWorking = h.wasWorking || result.Outcome == Overloaded // a busy service's 503 shows that it is there
+	if !h.down && h.isDown(now) {
 		h.goDown(now, call, result)
 	}
 
@@ -125,16 +124,16 @@ func (h *health) failed(now Time, call *Call, result Result, advice *Advice) {
 		advice.Stop = errDown
 	default:
 		advice.History.held = true
-		advice.Held, advice.LosePlace, advice.Refund = true, true, 1
+		advice.Backoff, advice.LosePlace, advice.Refund = NoBackoff, true, 1
 	}
 }
 
 // goDown makes room to hold a job's workers, or the live calls that plain retries would have in progress.
 func (h *health) goDown(now Time, call *Call, result Result) {
 	const retries, backoffs = 5, 4 * time.Second // of the default policy, with time for held calls to return
-	h.down, h.nextHeld, h.holdUntil = true, now.Add(probeGap), h.failingSince.Add(result.MaxWait)
-	inProgress := h.failedCalls + call.Load.InFlight + call.Load.Waiting
-	h.usualRate = max(h.usualRate, float64(h.failedCalls)/now.Sub(h.failingSince).Seconds())
+	h.down, h.nextHeld, h.holdUntil = true, now.Add(probeGap), h.failures.from.Add(result.MaxWait)
+	inProgress := h.failures.newCalls + call.Load.InFlight + call.Load.Waiting
+	h.usualRate = max(h.usualRate, float64(h.failures.newCalls)/now.Sub(h.failures.from).Seconds())
 	h.mostHeld = max(leastHeld, 2*inProgress, int(h.usualRate*(backoffs+retries*now.Sub(call.Start)).Seconds()))
 }
 

@@ -12,7 +12,8 @@ import (
 type learner struct {
 	seen *traffic // its scope's
 
-	window, pace limit   // in slots, and in starts a second
+	limits
+	beforeRun    limits  // as they were before the latest refusals
 	countsBodies bool    // the window counts a call until its response has been read
 	since        Time    // when it began; calls that started before then met no limit
 	signal       Outcome // the kind of refusal that it learns from
@@ -22,6 +23,7 @@ type learner struct {
 	accepted int
 	recent   chance // of a refusal under its limits
 	trial    *trial
+	stretch  stretch
 	excuses  float64 // how many refusals would now be put down to the background
 	paceCuts float64 // the share of recent cuts that were to the pace
 	bestRate float64 // of accepted calls, fading with each cut
@@ -44,7 +46,7 @@ const (
 
 	longestGap  = 3 * time.Second // between tries
 	slowestPace = float64(time.Second) / float64(longestGap)
-	calmPerWait = 10 // after a named wait, nothing grows for this many times as long
+	calmPerWait = 15 // after a named wait, nothing grows for this many times as long
 	longestCalm = time.Minute
 	slotRest    = 0.03                 // of a call, before a freed slot is used, so that other clients can get in
 	timerSlack  = 2 * time.Millisecond // how far a pace may catch up after a late timer
@@ -52,6 +54,8 @@ const (
 )
 
 var noPace = math.Inf(1)
+
+type limits struct{ window, pace limit } // in slots, and in starts a second
 
 // A limit grows by a step that doubles for as long as it is not cut.
 type limit struct {
@@ -82,6 +86,7 @@ func newLearner(now Time, seen *traffic, signal Outcome, inFlight int, wasOverru
 	l := &learner{seen: seen, since: now, signal: signal, wasOverrun: wasOverrun, slowStart: true, lastMove: now, lastHeld: now}
 	l.window.reset(0, float64(max(inFlight, 1)))
 	l.pace.reset(0, noPace)
+	l.beforeRun = l.limits
 	return l
 }
 
@@ -96,6 +101,12 @@ func (l *learner) isProven() bool {
 	return l.accepted >= enough && l.recent.share() < toleratedShare/2
 }
 
+// explains reports whether a refusal is likely to be from the limit, so that the wait that it names is for every call.
+// It is not if the call met no limit, or one that is far below what has been accepted.
+func (l *learner) explains(m *mark) bool {
+	return (l.wasOverrun || l.isProven()) && (m.paced || m.filledWindow) && l.pace.value >= l.bestRate/2
+}
+
 // counted picks the level that the window counts, and the peak to set beside it.
 func (l *learner) counted(levels levels) (int, *peak) {
 	if l.countsBodies {
@@ -104,9 +115,9 @@ func (l *learner) counted(levels levels) (int, *peak) {
 	return levels.inFlight, &l.seen.peak
 }
 
-// opensAt is always finite. The calls in a full window may be waiting for this one, so it lets one more through when
-// nothing has moved for a while.
-func (l *learner) opensAt(call *Call, load Load) Time {
+// admit always gives a finite time. The calls in a full window may be waiting for this one, so it lets one more through
+// when nothing has moved for a while.
+func (l *learner) admit(call *Call, load Load, lane Lane) Verdict {
 	at := l.nextStart
 	level, peak := l.counted(load.with(call))
 	switch {
@@ -117,12 +128,17 @@ func (l *learner) opensAt(call *Call, load Load) Time {
 		at = max(at, l.nextAbovePeak)
 	}
 	if call.Deadline != 0 && !l.isProven() { // a guess never kills, and leaves time for retries
-		at = min(at, call.Arrived.Add(call.Deadline.Sub(call.Arrived)/4))
+		patience := call.Deadline.Sub(call.Arrived) / 4
+		return Verdict{At: min(at, call.Arrived.Add(patience)), Lane: lane.forPatience(patience)}
 	}
-	return at
+	return Verdict{At: at, Lane: lane}
 }
 
 func (l *learner) started(now Time, m *mark) {
+	wasPaceCut := l.pace.changed > l.stretch.from && l.pace.doublings == 0 && l.trial == nil
+	if rate := l.stretch.started(now, l.seen); rate > 0 && wasPaceCut {
+		l.pace.reset(now, max(rate, paceFloor*l.seen.acceptedRate(now), l.pace.value/4, slowestPace))
+	}
 	gap := interval(l.pace.value)
 	level, peak := l.counted(m.levels)
 	m.filledWindow = float64(level+1) > l.window.value
@@ -139,6 +155,14 @@ func (l *learner) started(now Time, m *mark) {
 		l.trial.started(now, m)
 	}
 }
+
+// undoRun is for the end of an outage.
+func (l *learner) undoRun(now Time) {
+	l.limits, l.trial, l.stretch = l.beforeRun, nil, stretch{}
+	l.nextStart, l.calmUntil, l.lastRun, l.lastMove = now, 0, 0, now
+}
+
+func (l *learner) paused() { l.stretch.end() }
 
 func (l *learner) released(now Time) { l.lastMove = now }
 
@@ -212,8 +236,14 @@ func (l *learner) refused(now Time, call *Call, m *mark, inFlight int, result Re
 		l.excuses--
 		return
 	}
+	if l.seen.run.refused <= 1 {
+		l.beforeRun = limits{l.window, l.pace}
+	}
 	l.seen.addCut(now, call)
-	l.slowStart, l.calmUntil = false, now.Add(min(calmPerWait*result.Wait, longestCalm))
+	l.slowStart = false
+	if l.explains(m) {
+		l.calmUntil = now.Add(min(calmPerWait*result.Wait, longestCalm))
+	}
 	l.cut(now, call, m)
 }
 

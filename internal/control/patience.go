@@ -17,7 +17,7 @@ type refusal struct {
 	paced           bool // a learned limit applies to the call
 	abovePeak       bool // the service has lately accepted no call with as many in flight
 	scopePassedOver bool // it refuses every call like this one, and accepts others
-	lastAccepted    Time // on the whole key
+	lastAccepted    Time // in the scope that it is judged by
 }
 
 const (
@@ -50,19 +50,27 @@ func (p *patience) refused(now Time, call *Call, result Result, r refusal, advic
 	}
 	// A bare 503 or a timeout is a failure, unless other calls fare no better.
 	mayWait := !passedOver && (p.refusedCalls > 1 || p.refusedCalls == 1 && (throttled || r.paced))
-	// One call that is always refused is no sign of a limit.
-	isLimit := now < p.retryHelped.Add(memory) || (r.paced || r.abovePeak) && now < p.newRefusals[1].Add(memory)
+	// One call that is always refused is no sign of a limit. Nor is a retry that helps, after a timeout.
+	isLimit := (r.paced || r.abovePeak) && now < p.newRefusals[1].Add(memory) || !result.TimedOut && now < p.retryHelped.Add(memory)
 	switch {
-	case mayWait && now.Sub(p.refusedSince) < longest:
-		advice.Refund = 1
-		advice.LosePlace = result.Wait == 0 && p.refusedCalls > 1 && call.Attempt > 1
-	case mayWait:
-		p.isSpent, advice.Paced = true, false
+	case mayWait && now.Sub(p.refusedSince) >= longest:
+		p.isSpent = true
 		if now.Sub(advice.History.firstFailure) >= longest {
 			advice.Stop = errNothingAccepted
 		}
+		return
+	case mayWait:
+		advice.Refund = 1
+		advice.LosePlace = result.Wait == 0 && p.refusedCalls > 1 && call.Attempt > 1
 	case isLimit && !r.scopePassedOver && !p.isSpent:
 		advice.Refund = refundUnderLimit
+	default:
+		return
+	}
+	if r.paced {
+		advice.Backoff = ShortBackoff
+	} else if !mayWait || !throttled {
+		advice.Backoff = CappedBackoff
 	}
 }
 

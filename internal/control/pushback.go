@@ -7,8 +7,14 @@ import (
 	"github.com/ration/ration/internal/container"
 )
 
-// scopesPerCall counts, from the narrowest: route and credential together, route, credential, and the whole key.
-const scopesPerCall = 4
+// A call's scopes, from the narrowest. One that is not Scoped has only the last.
+const (
+	pairScope = iota // its route and its credential together
+	routeScope
+	credentialScope
+	wholeScope
+	scopesPerCall
+)
 
 const (
 	mostIdleScopes    = 64
@@ -27,8 +33,7 @@ type pushback struct {
 	oldest container.Ring[*scope] // every one of scopes, in the order to think of forgetting them
 	latest *scope                 // the last to be blamed
 
-	patience patience
-	until    Time
+	until Time
 }
 
 func scopeIDs(call *Call) [scopesPerCall - 1]scopeID {
@@ -39,28 +44,29 @@ func scopeIDs(call *Call) [scopesPerCall - 1]scopeID {
 	}
 }
 
-func (p *pushback) Admit(now Time, call *Call) Verdict {
-	v := p.admit(now, call, &p.whole)
-	if !call.Scoped || p.latest == nil {
+func (p *pushback) Admit(now Time, call *Call) (v Verdict) {
+	if p.latest == nil { // nothing has ever been held back
 		return v
 	}
-	for _, id := range scopeIDs(call) {
-		if s := p.scopes.Get(id); s != nil {
-			v = v.And(p.admit(now, call, s))
+	scopes := [scopesPerCall]*scope{wholeScope: &p.whole}
+	if call.Scoped {
+		for i, id := range scopeIDs(call) {
+			scopes[i] = p.scopes.Get(id)
+		}
+	}
+	paced := !slices.ContainsFunc(scopes[:], func(s *scope) bool {
+		return s != nil && (s.patience.isSpent || s.isPassedOver(now, p.whole.seen.lastAccepted))
+	})
+	for _, s := range scopes {
+		if s != nil && (!call.Scoped || s.covers(now, scopes[pairScope])) {
+			v = v.And(s.admit(now, call, paced))
 		}
 	}
 	return v
 }
 
-func (p *pushback) admit(now Time, call *Call, s *scope) Verdict {
-	if !s.hasLearner(now) || p.patience.isSpent || s.isPassedOver(now, p.whole.seen.lastAccepted) {
-		return s.pause.admit(now).inLane(s.id.lane(), now)
-	}
-	return s.admit(now, call)
-}
-
 func (p *pushback) Started(now Time, call *Call) {
-	call.marks[scopesPerCall-1] = p.whole.started(now, call)
+	call.marks[wholeScope] = p.whole.started(now, call)
 	if !call.Scoped {
 		return
 	}
@@ -91,18 +97,17 @@ func (p *pushback) scope(now Time, id scopeID) *scope {
 
 func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice) {
 	marks := call.marks[:]
-	if whole := &marks[scopesPerCall-1]; whole.scope != &p.whole { // it started before there was a controller
-		call.marks = [scopesPerCall]mark{scopesPerCall - 1: {scope: &p.whole}}
+	if marks[wholeScope].scope != &p.whole { // it started before there was a controller
+		call.marks = [scopesPerCall]mark{wholeScope: {scope: &p.whole}}
 	}
-	if marks[0].scope == nil {
-		marks = marks[scopesPerCall-1:]
+	if marks[pairScope].scope == nil {
+		marks = marks[wholeScope:]
 	}
 	for i := range marks {
 		marks[i].scope.answered(call)
 	}
 	switch {
 	case result.Outcome == Success:
-		p.patience.accepted(now, call)
 		for i := range marks {
 			marks[i].scope.accepted(now, call, &marks[i])
 		}
@@ -110,7 +115,7 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 		p.refused(now, call, marks, result, advice)
 	}
 	if result.Wait > 0 && !result.Outcome.isRefusal() { // the service says that the next call would be refused
-		p.keepWait(now, marks[max(len(marks)-2, 0)].scope, result)
+		p.keepWait(now, marks[0].scope, result)
 	}
 	for i := range marks {
 		advice.ResumeAt = max(advice.ResumeAt, marks[i].scope.pause.end())
@@ -120,26 +125,57 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 
 func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, advice *Advice) {
 	p.until = max(p.until, now.Add(min(result.Wait, result.MaxWait)).Add(evidenceMemory))
-	for i := range marks {
-		marks[i].scope.noteRefusal(now, call, &marks[i], &p.whole)
-	}
-	r := refusal{lastAccepted: p.whole.seen.lastAccepted}
-	r.scopePassedOver = slices.ContainsFunc(marks, func(m mark) bool { return m.scope.isPassedOver(now, r.lastAccepted) })
-	r.abovePeak = p.learns && p.whole.seen.peak.isBelow(marks[len(marks)-1].inFlight)
-	if blamed, evidence := blame(now, call, marks); blamed >= 0 {
-		s := marks[blamed].scope
-		if !call.Scoped || s.seen.isLongRun() || s.isProven() {
-			p.keepWait(now, s, result)
+	keyAccepted := p.whole.seen.lastAccepted
+	if result.TimedOut && call.History.timedOutAlone { // some calls are always slow, and a job's workers collect those
+		for i := range marks {
+			marks[i].scope.seen.addNotAccepted(call)
 		}
-		if p.learns && result.Wait <= result.MaxWait {
+		return
+	}
+	p.note(now, call, marks, result.Outcome)
+	advice.History.timedOutAlone = result.TimedOut && !p.whole.seen.isLongRun()
+
+	r := refusal{scopePassedOver: slices.ContainsFunc(marks, func(m mark) bool { return m.scope.isPassedOver(now, keyAccepted) })}
+	r.abovePeak = p.learns && p.whole.seen.peak.isBelow(call.marks[wholeScope].inFlight)
+	if blamed, evidence := blame(now, call, marks); blamed >= 0 {
+		s, m := marks[blamed].scope, &marks[blamed]
+		sharesWait := !call.Scoped || s.seen.isLongRun() || s.learner != nil && s.learner.explains(m)
+		if p.learns && result.Wait <= result.MaxWait && !r.scopePassedOver {
 			p.learn(now, call, marks[:blamed+1], result, evidence)
+		}
+		if sharesWait {
+			p.keepWait(now, s, result)
 		}
 		r.paced = s.learner != nil && !r.scopePassedOver
 	}
 	if p.learns || result.Outcome == Throttled {
-		advice.Paced = r.paced
-		p.patience.refused(now, call, result, r, advice)
+		s := judgedBy(marks, result.Outcome)
+		r.lastAccepted = s.seen.lastAccepted
+		s.patience.refused(now, call, result, r, advice)
 	}
+}
+
+// note gathers a refusal as evidence.
+func (p *pushback) note(now Time, call *Call, marks []mark, outcome Outcome) {
+	isNewPair := call.Scoped && !marks[0].scope.wasLatelyRefused(now)
+	for i := range marks {
+		s := marks[i].scope
+		if isNewPair {
+			s.countRefusedPair(now)
+		}
+		s.noteRefusal(now, call, &marks[i], outcome, &p.whole)
+	}
+}
+
+// judgedBy is the scope whose other calls show whether a refusal is the call's own fault. A route or a credential that
+// has been served may have a quota of its own.
+func judgedBy(marks []mark, outcome Outcome) *scope {
+	for i := range marks {
+		if s := marks[i].scope; outcome == Throttled && s.seen.lastAccepted != 0 {
+			return s
+		}
+	}
+	return marks[len(marks)-1].scope
 }
 
 // learn is for a refusal that has been put down to the last of marks. What it learns replaces narrower limits.
@@ -166,7 +202,7 @@ func (p *pushback) keepWait(now Time, s *scope, result Result) {
 	case result.Wait == 0:
 		return
 	case result.Wait <= result.MaxWait:
-		s.pause.keep(now, result)
+		s.keepWait(now, result)
 	case s.seen.isLongRun():
 		s.pause.close(now, result.Wait)
 	}

@@ -2,7 +2,7 @@ package control
 
 import "time"
 
-// A run is refusals that come together, with hardly an accepted call among them. It goes by the order in which the
+// A run is refusals or failures that come together, with hardly an accepted call among them. It goes by the order in which the
 // calls started, since refusals come back sooner than answers.
 type run struct {
 	first, last int  // the numbers of its first and last refused attempts
@@ -46,9 +46,11 @@ func (r *run) density() float64 {
 	return float64(r.refused) / float64(max(r.last-r.first+1, r.refused))
 }
 
+func (r *run) isDense() bool { return r.isSolid || r.density() >= leastDensity }
+
 // length is for how long everything has been refused.
 func (r *run) length() time.Duration {
-	if r.refused < 2 || !r.isSolid && r.density() < leastDensity {
+	if r.refused < 2 || !r.isDense() {
 		return 0
 	}
 	return r.to.Sub(r.from)

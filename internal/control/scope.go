@@ -12,7 +12,12 @@ type scope struct {
 	pause   pause
 	learner *learner // nil until refusals have stood out
 
-	lastOutage, lastRetry Time
+	patience patience
+
+	refusedPairs int // how many different pairs of route and credential in it have lately been refused
+	lastRetry    Time
+	lastSpell    Time // when everything was last refused for a while
+	acceptedThen int
 }
 
 type scopeID struct {
@@ -20,17 +25,18 @@ type scopeID struct {
 	route, credential     uint64
 }
 
-// shortestOutage is how long everything must be refused for that to be taken as one.
-const shortestOutage = 400 * time.Millisecond
+const (
+	// shortestSpell is how long everything must be refused for that to be an outage or a spent quota.
+	shortestSpell = 400 * time.Millisecond
+	// largeQuota is so many calls between two spells that running into each costs few refusals.
+	largeQuota = 500
+)
 
 func (id scopeID) isWhole() bool { return !id.byRoute && !id.byCredential }
 
 func (id scopeID) lane() Lane {
-	if id.isWhole() {
-		return 0
-	}
 	// A collision would only make two scopes share a wait queue.
-	return Lane(id.route*3+id.credential*5) | 2
+	return Lane(id.route*3+id.credential*5)<<laneBits | scopeBit
 }
 
 func (s *scope) loadAround(call *Call) Load {
@@ -47,35 +53,38 @@ func (s *scope) addLoad(inFlight, open int) {
 	}
 }
 
-// isPassedOver reports whether the key goes on accepting calls while this scope has had none accepted for a while.
-// That is no limit that slowing down could meet.
+// isPassedOver reports whether the key goes on accepting calls while this scope has none accepted. That is no limit that
+// slowing down could meet, unless the scope has been served and is now told that it is throttled.
 func (s *scope) isPassedOver(now, keyAccepted Time) bool {
 	since := s.seen.refusedSince
 	if since == 0 || keyAccepted <= since {
 		return false
 	}
-	return s.seen.lastAccepted == 0 || now.Sub(since) > max(time.Second, 4*s.seen.latency)
+	return s.seen.lastAccepted == 0 || !s.seen.throttled && now.Sub(since) > max(time.Second, 4*s.seen.latency)
 }
 
-// isOutage reports whether a run is taken for an outage, which teaches nothing. If they recur, they are a quota.
+// isOutage reports whether a run should teach nothing. Only a small quota is worth learning from its spells, and where
+// the service does not say that it is throttling, it takes two spells to show one.
 func (s *scope) isOutage(r *run) bool {
-	return s.learner != nil && s.learner.signal == Overloaded && r.length() >= shortestOutage &&
-		(s.lastOutage == 0 || r.from > s.lastOutage.Add(memory))
+	isFirst := s.lastSpell == 0 || r.from > s.lastSpell.Add(memory)
+	return r.length() >= shortestSpell && (s.seen.total.accepted-s.acceptedThen >= largeQuota || isFirst && !s.seen.throttled)
 }
 
 func (s *scope) hasLearner(now Time) bool { return s.learner != nil && now < s.learner.expiry() }
 
-// admit is for a scope that has a learner.
-func (s *scope) admit(now Time, call *Call) Verdict {
+// admit leaves the learner out unless paced is set.
+func (s *scope) admit(now Time, call *Call, paced bool) Verdict {
 	v := s.pause.admit(now)
 	switch {
-	case !s.isOutage(&s.seen.run):
-		v.At = max(v.At, s.learner.opensAt(call, s.loadAround(call)))
-	case call.Attempt > 1 && v.At <= now: // new calls go, so as to be back as soon as the service is
-		v.At = s.lastRetry.Add(s.seen.run.gap(probeGap))
-		return v.inLane(s.id.lane()|heldLane, now)
+	case v.At > now:
+		v.Lane = s.id.lane()
+	case !paced || !s.hasLearner(now):
+	case s.seen.throttled || !s.isOutage(&s.seen.run):
+		v = v.And(s.learner.admit(call, s.loadAround(call), s.id.lane()))
+	case call.Attempt > 1: // new calls go, so as to be back as soon as the service is
+		v = v.And(Verdict{At: s.lastRetry.Add(s.seen.run.gap(probeGap)), Lane: s.id.lane() | heldBit})
 	}
-	return v.inLane(s.id.lane(), now)
+	return v.laned(now)
 }
 
 func (s *scope) started(now Time, call *Call) mark {
@@ -120,24 +129,39 @@ func (s *scope) accepted(now Time, call *Call, m *mark) {
 	if l == nil || call.Start > l.since {
 		s.seen.addLevel(now, call, m)
 	}
-	if l == nil {
-		return
-	}
-	if s.isOutage(&ended) || !l.succeeded(now, call, m, &ended) {
+	s.patience.accepted(now, call)
+	switch {
+	case l == nil:
+	case s.isOutage(&ended) && l.since < ended.from:
+		l.undoRun(now)
+	case s.isOutage(&ended) || !l.succeeded(now, call, m, &ended):
 		s.forgetLimits()
 	}
-	if ended.length() >= shortestOutage {
-		s.lastOutage = now
+	if ended.length() >= shortestSpell {
+		s.lastSpell, s.acceptedThen = now, s.seen.total.accepted
 	}
 }
 
+func (s *scope) wasLatelyRefused(now Time) bool { return now < s.seen.lastRefusal.Add(memory) }
+
+// countRefusedPair is for the first refusal in a while of one of the pairs in s.
+func (s *scope) countRefusedPair(now Time) {
+	if !s.wasLatelyRefused(now) {
+		s.refusedPairs = 0
+	}
+	s.refusedPairs++
+}
+
 // noteRefusal only gathers evidence. whole has yet to be told.
-func (s *scope) noteRefusal(now Time, call *Call, m *mark, whole *scope) {
+func (s *scope) noteRefusal(now Time, call *Call, m *mark, outcome Outcome, whole *scope) {
 	others := whole.seen.total.minus(s.seen.total)
 	if s.seen.excess.refused == 0 {
 		s.others = others
 	}
-	s.seen.addRefused(now, call, m, others.minus(s.others).share(max(call.Load.InFlight-s.load.InFlight, 0)))
+	if s != whole {
+		s.seen.compareWithKey(others.minus(s.others).share(max(call.Load.InFlight-s.load.InFlight, 0)), whole.seen.luck())
+	}
+	s.seen.addRefused(now, call, m, outcome)
 	if s.learner == nil {
 		s.seen.addExcess(now, call)
 	}
@@ -155,8 +179,15 @@ func (s *scope) beginLearning(now Time, call *Call, signal Outcome, evidence sig
 
 // learn is for a refusal that has been put down to this scope.
 func (s *scope) learn(now Time, call *Call, m *mark, result Result) {
-	if s.learner != nil && !s.isOutage(&s.seen.run) {
+	if s.learner != nil {
 		s.learner.refused(now, call, m, s.loadAround(call).InFlight, result)
+	}
+}
+
+func (s *scope) keepWait(now Time, result Result) {
+	s.pause.keep(now, result)
+	if s.learner != nil {
+		s.learner.paused()
 	}
 }
 

@@ -14,6 +14,8 @@ type traffic struct {
 	meter        meter
 	lastAccepted Time // the latest start of a call that was accepted
 	refusedSince Time // the start of the first refusal after that, or 0
+	lastRefusal  Time
+	throttled    bool // that one said so
 
 	run            run
 	longRuns       int  // that have come within memory of each other
@@ -23,6 +25,7 @@ type traffic struct {
 
 	chance     chance  // of a refusal, outside runs that are beyond doubt
 	elsewhere  float64 // the share of the key's other calls that has been refused during the excess
+	keyLuck    float64 // the whole key's, which has more calls to go by
 	background background
 }
 
@@ -82,21 +85,27 @@ func (t *traffic) dropUnsettledPeaks() {
 	}
 }
 
-func (t *traffic) addRefused(now Time, call *Call, m *mark, elsewhere float64) {
+func (t *traffic) addRefused(now Time, call *Call, m *mark, outcome Outcome) {
+	t.lastRefusal, t.throttled = now, outcome == Throttled
 	if t.refusedSince == 0 && call.Start >= t.lastAccepted {
 		t.refusedSince = call.Start
 	}
 	t.total.refused++
-	t.elsewhere = elsewhere
 	t.refusalTime = blend(t.refusalTime, now.Sub(call.Start), t.total.refused)
-	t.meter.remove(call.Start)
 	if t.run.isFarBefore(m.number) {
 		t.endRun(now)
 	}
 	t.run.add(m.number, call)
+	t.addNotAccepted(call)
 	t.peak.addRefused(now, call, m.inFlight)
 	t.openPeak.addRefused(now, call, m.open)
 }
+
+func (t *traffic) compareWithKey(elsewhere, keyLuck float64) {
+	t.elsewhere, t.keyLuck = elsewhere, keyLuck
+}
+
+func (t *traffic) addNotAccepted(call *Call) { t.meter.remove(call.Start) }
 
 func (t *traffic) addExcess(now Time, call *Call) {
 	t.excess.addRefused(now, call, t.starts, t.total.refused)
@@ -129,7 +138,9 @@ func (t *traffic) recentLongRuns(now Time) int {
 }
 
 // luck is the share of calls that may be refused by chance alone.
-func (t *traffic) luck() float64 { return max(t.chance.share(), t.background.share, t.elsewhere) }
+func (t *traffic) luck() float64 {
+	return max(t.chance.share(), t.background.share, t.elsewhere, t.keyLuck)
+}
 
 func (t *traffic) isLongRun() bool { return t.run.isLong(t.luck()) }
 

@@ -95,10 +95,10 @@ func (s *Scheduler) overflow(newcomer *Waiter, r *Request, protected bool) *Wait
 	switch {
 	case r.NoWait:
 		return newcomer
-	case protected || s.total.waiting <= s.config.MaxQueue:
+	case protected || s.line.queued() <= s.config.MaxQueue:
 		return nil
 	}
-	return s.line.shedder.victim(newcomer, s.total.waiting, s.config.MaxQueue)
+	return s.line.shedder.victim(newcomer, s.line.queued(), s.config.MaxQueue)
 }
 
 // dispatch starts everything that can start, and refuses what never will.

@@ -19,6 +19,7 @@ type line struct {
 	totalOpens control.Time         // if the total's controllers are what stopped the last dispatch
 	toSweep    container.Ring[*key] // keys that may have waiters who cannot start in time
 
+	held      int          // waiters that are sitting out an outage, and so count towards no bound
 	moves     int          // of waiters to lanes
 	firstBeat control.Time // of Aging: when the line formed
 	watches   watchSet     // for blocked calls; each TaskSet has its own
@@ -68,6 +69,7 @@ func (l *line) remove(w *Waiter) {
 	s.total.addWaiter(w, -1)
 	w.key.addWaiter(w, -1)
 	w.key.queues.home(w).entries.Remove(&w.node)
+	l.setLane(w, nil)
 	s.loans.unfileClaims(w)
 	if s.config.MaxQueue != Unlimited {
 		l.shedder.remove(w)
@@ -127,16 +129,34 @@ func (l *line) judgeFirst(q *waitQueue) (verdict control.Verdict) {
 		if k.deadlines > 0 && verdict.Earliest != 0 && k.sweepIsDue(s.clock.now(), verdict.Earliest) {
 			l.toSweep.Push(k)
 		}
-		if verdict.Lane == 0 || verdict.Lane == q.lane || verdict.Err != nil || q.firstIsOffer() {
+		if verdict.Lane == 0 || verdict.Lane == q.lane || verdict.Err != nil || q.isBypass() {
 			break
 		}
 		q.entries.Remove(&w.node)
-		w.setLane(k.queues.laneFor(verdict.Lane))
+		l.setLane(w, k.queues.laneFor(verdict.Lane))
 		w.lane().entries.Add(&w.node)
 		l.moves++
 	}
 	return verdict
 }
+
+func (l *line) setLane(w *Waiter, lane *waitQueue) {
+	if old := w.lane(); old == lane {
+		return
+	} else if old != nil && old.lane.IsHeld() {
+		l.held--
+	}
+	if lane != nil && lane.lane.IsHeld() {
+		l.held++
+		if w.extra.timeout != nil {
+			l.timeouts.set(w.extra.timeout, control.Never)
+		}
+	}
+	w.setLane(lane)
+}
+
+// queued is the number of waiters that count towards MaxQueue.
+func (l *line) queued() int { return l.s.total.waiting - l.held }
 
 // refreshQueue returns when time alone will make q ready.
 func (l *line) refreshQueue(q *waitQueue) (wakeAt control.Time) {
@@ -152,7 +172,7 @@ func (l *line) refreshQueue(q *waitQueue) (wakeAt control.Time) {
 	case verdict.Err != nil: // it needs no slot to be refused
 		open = true
 		q.fileIn(&l.readyBypass)
-	case open && (q.isMain() || q.lane != 0):
+	case open && !q.isBypass():
 		q.fileIn(&l.ready)
 	case open:
 		q.fileIn(&l.readyBypass)

@@ -109,11 +109,7 @@ func (q *waitQueue) empty() bool    { return q.entries.Empty() }
 func (q *waitQueue) first() *Waiter { return q.entries.First().Item.Waiter() }
 func (q *waitQueue) isMain() bool   { return q == &q.key.queues.main }
 
-// firstIsOffer reports whether q's first entry is a claim group, and not a waiter's own.
-func (q *waitQueue) firstIsOffer() bool {
-	_, isOffer := q.entries.First().Item.(*claimGroup)
-	return isOffer
-}
+func (q *waitQueue) isBypass() bool { return !q.isMain() && q.lane == 0 }
 
 // fileIn puts q in its place in heap, or in none if that is nil.
 func (q *waitQueue) fileIn(heap *container.Heap[*waitQueue]) {

@@ -122,7 +122,6 @@ func (w *Waiter) prepare(ctx context.Context, owner entry, r *Request) {
 func (w *Waiter) arrive(s *Scheduler, k *key) {
 	w.key = k
 	if w.extra != nil {
-		w.extra.lane = nil
 		k.controls.PrepareFor(&w.extra.traits)
 	}
 	if w.node.Seq == 0 {

@@ -1,0 +1,171 @@
+package ration_test
+
+import (
+	"context"
+	"math/rand/v2"
+	"net/http"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/ration/ration"
+)
+
+// These tests are about healthy calls that share a limiter or a host with calls in trouble.
+
+func as(ctx context.Context, credential, path string) *http.Request {
+	req := request(ctx, http.MethodGet, nil)
+	req.URL.Path = path
+	req.Header.Set("Authorization", credential)
+	return req
+}
+
+// slowest makes ten calls a second, and returns the longest that one took. Each must succeed.
+func slowest(t *testing.T, lasting time.Duration, call func(context.Context) (ok bool)) time.Duration {
+	var times journal[float64]
+	arrivals(10, lasting, func(int) {
+		ctx, cancel := context.WithTimeout(t.Context(), 2*time.Second)
+		defer cancel()
+		start := time.Now()
+		assert.True(t, call(ctx))
+		times.add(float64(time.Since(start)))
+	})
+	return time.Duration(quantile(times.all(), 1))
+}
+
+func TestSeveralBadCredentialsOrRoutesSpareTheRest(t *testing.T) {
+	for name, bad := range map[string][][2]string{
+		"credentials": {{"bad1", "/items"}, {"bad2", "/items"}},
+		"routes":      {{"good", "/bad/alice"}, {"good", "/bad/bob"}, {"good", "/bad/carol"}},
+	} {
+		for _, refusal := range []string{"", "Retry-After: 5", "Retry-After: 3600"} {
+			bubble(t, name+" "+refusal, func(t *testing.T) {
+				tr := &ration.Transport{Base: base(func(req *http.Request) (*http.Response, error) {
+					time.Sleep(50 * ms)
+					if strings.Contains(req.URL.Path+req.Header.Get("Authorization"), "bad") {
+						return reply(503, nil, refusal), nil
+					}
+					return reply(200, nil), nil
+				})}
+				var wg sync.WaitGroup
+				defer wg.Wait()
+				for _, b := range bad {
+					wg.Go(func() {
+						time.Sleep(time.Second)
+						runJob(100, 16, func(int) bool { return fetch(tr, as(t.Context(), b[0], b[1])) })
+					})
+				}
+				assert.Equal(t, 50*ms, slowest(t, 30*time.Second, func(ctx context.Context) bool { return fetch(tr, as(ctx, "good", "/items")) }))
+			})
+		}
+	}
+}
+
+func TestARoutesOwnQuotaLosesNothingBesideOtherTraffic(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		search := steadyAPI(&limitedAPI{kind: fixedWindow, rate: 1, period: time.Minute})
+		tr := &ration.Transport{Base: base(func(req *http.Request) (*http.Response, error) {
+			if req.URL.Path == "/search" {
+				return search.RoundTrip(req)
+			}
+			return reply(200, nil), nil
+		})}
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() {
+			assert.Zero(t, runJob(300, 8, func(int) bool { return fetch(tr, as(t.Context(), "", "/search")) }))
+		})
+		assert.Zero(t, slowest(t, 5*time.Minute, func(ctx context.Context) bool { return fetch(tr, as(ctx, "", "/ping")) }))
+	})
+}
+
+func TestInputsThatAlwaysTimeOutSlowNoOthers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		jobTime := func(opts ...ration.LimiterOption) time.Duration {
+			call, start := ration.Wrap(valued(func(ctx context.Context, i int) error {
+				if i%10 == 3 {
+					return takes(ctx, time.Hour)
+				}
+				return takes(ctx, 50*ms)
+			}), ration.NewLimiter(16, opts...), &ration.RetryPolicy{Timeout: time.Second}), time.Now()
+			assert.Equal(t, 100, runJob(1000, 16, func(i int) bool { return errOf(call(t.Context(), i)) == nil }))
+			return time.Since(start)
+		}
+		assert.Less(t, jobTime(), jobTime(ration.NoLearning())*3/2)
+	})
+}
+
+func TestASlowServiceWithSomeFastFailuresIsNotDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, luck := ration.NewLimiter(ration.Unlimited, ration.Breaker()), rand.New(rand.NewPCG(1, 1)).Perm(3000)
+		arrivals(100, 30*time.Second, func(i int) {
+			fn := lasting(5 * time.Second)
+			if luck[i]%10 == 0 {
+				fn = alwaysFail
+			}
+			assert.NotErrorIs(t, do(t.Context(), l, fn), ration.ErrUnavailable)
+		})
+	})
+}
+
+func TestEverySpellOfRefusalsIsOverWhenItEnds(t *testing.T) {
+	for _, c := range []struct {
+		status int
+		header string
+		within time.Duration
+	}{{503, "", time.Second}, {503, "Retry-After: 1", 4 * time.Second}, {429, "", 4 * time.Second}} {
+		bubble(t, http.StatusText(c.status)+" "+c.header, func(t *testing.T) {
+			const every, lasting = 45 * time.Second, 15 * time.Second
+			start := time.Now()
+			sinceSpell := func() time.Duration { return (time.Since(start) + lasting) % every }
+			tr := &ration.Transport{Base: base(func(*http.Request) (*http.Response, error) {
+				defer time.Sleep(50 * ms)
+				if sinceSpell() < lasting {
+					return reply(c.status, nil, c.header), nil
+				}
+				return reply(200, nil), nil
+			})}
+			arrivals(50, 3*every, func(i int) {
+				began, isClear := time.Now(), sinceSpell() >= lasting+c.within
+				if ok := fetch(tr, item(t.Context(), i)); isClear {
+					assert.True(t, ok)
+					assert.Equal(t, 50*ms, time.Since(began))
+				}
+			})
+		})
+	}
+}
+
+func TestAGuessDoesNotKillBehindCallsWithoutDeadlines(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(ration.Unlimited)
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() {
+			job(t, l, ration.RetryPolicy{}, 32, func(context.Context) error { return ration.Throttled(errBoom, 0) })
+		})
+		time.Sleep(10 * time.Second)
+		assert.Less(t, slowest(t, 100*ms, func(ctx context.Context) bool { return do(ctx, l, succeed) == nil }), time.Second)
+	})
+}
+
+func TestHeldRetriesCountTowardsNoBound(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(ration.Unlimited, ration.KeyLimit(100), ration.MaxQueue(50), ration.MaxQueueWait(time.Second))
+		assert.NoError(t, l.Key("up").SetLimit(1))
+		var wg sync.WaitGroup
+		defer wg.Wait()
+		wg.Go(func() {
+			api := &faultyAPI{fault: outage, status: 502, from: time.Second, until: 30 * time.Second, latency: quick}
+			assert.Zero(t, workload{calls: 5000, workers: 100}.run(api, func(api http.RoundTripper) http.RoundTripper {
+				return &ration.Transport{Base: api, Limiter: l}
+			}).failed())
+		})
+		time.Sleep(10 * time.Second)
+		assert.Zero(t, runJob(100, 10, func(int) bool { return do(t.Context(), l.Key("up"), lasting(ms)) == nil }))
+	})
+}
