@@ -55,9 +55,14 @@ func (s *scope) isSpreadAcross(spread spread, call *Call) bool {
 // stand out, or else the narrowest that is known to be limited.
 func blame(now Time, call *Call, marks []mark) (blamed int, evidence sign) {
 	blamed = -1
+	whole := marks[len(marks)-1].scope
 	for i := range marks {
 		s := marks[i].scope
-		if sign := s.sign(now, call); sign != noSign {
+		sign := s.sign(now, call)
+		if s != whole && sign != overrun && (whole.learner != nil || whole.seen.background.share > 0) {
+			sign = min(sign, shortRun) // the key has refusals all over, and some scope is bound to be unlucky
+		}
+		if sign != noSign {
 			blamed, evidence = i, sign
 		} else if blamed < 0 && (s.learner != nil || !call.Scoped) {
 			blamed = i

@@ -12,7 +12,7 @@ type line struct {
 
 	ready       container.Heap[*waitQueue] // main queues whose key is open
 	readyBypass container.Heap[*waitQueue]
-	passedOver  container.Heap[*waitQueue] // main queues that wait for their key, with borrowers behind them
+	passedOver  container.Heap[*waitQueue] // queues that wait for their key, with borrowers behind them
 
 	wakeups    alarms[*key]
 	timeouts   alarms[*Waiter]
@@ -176,7 +176,7 @@ func (l *line) refreshQueue(q *waitQueue) (wakeAt control.Time) {
 		q.fileIn(&l.ready)
 	case open:
 		q.fileIn(&l.readyBypass)
-	case q.isMain() && !k.paused && k.queues.borrowersAreBehind(w) && !l.isToldToWait(k):
+	case !q.isBypass() && !q.lane.IsHeld() && !k.paused && k.queues.borrowersAreBehind(w) && !l.isToldToWait(k):
 		q.fileIn(&l.passedOver)
 	default:
 		q.fileIn(nil)
