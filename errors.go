@@ -84,9 +84,9 @@ func checkLimit(name string, n int) error {
 	return nil
 }
 
-func checkWeight(n int) error {
+func checkNotNegative(name string, n int) error {
 	if n < 0 {
-		return invalid("weight is %d, want at least 0", n)
+		return invalid("%s is %d, want at least 0", name, n)
 	}
 	return nil
 }

@@ -17,13 +17,15 @@ var errNoResponse = errors.New("ration: Base returned neither a response nor an 
 // An exchange is one request's way through the attempt loop.
 type exchange struct {
 	call
-	base  http.RoundTripper
-	req   *http.Request
-	lends bool // others can reach the limiter, so Base may make nested calls on it
+	base     http.RoundTripper
+	req      *http.Request
+	classify func(*http.Response, error) error // or nil
+	lends    bool                              // others can reach the limiter, so Base may make nested calls on it
 
-	body    io.ReadCloser  // for the next attempt, until Base takes it over
-	uploads *httpx.Uploads // nil unless the request has a body that may be replayed
-	resp    *http.Response // the last attempt's, until it is discarded or returned
+	body     io.ReadCloser   // for the next attempt, until Base takes it over
+	progress *httpx.Progress // of the last attempt, if a retry depends on it
+	uploads  *httpx.Uploads  // nil unless the request has a body that may be replayed
+	resp     *http.Response  // the last attempt's, until it is discarded or returned
 }
 
 // A sentRequest is an attempt that lasts until its response's body is over.
@@ -77,7 +79,9 @@ func (x *exchange) try(permit Permit) {
 		x.advice = sent.end(&verdict{err: httpx.Redact(x.last.err), result: x.last.result}, nil)
 		return
 	}
-	x.resp.Request = x.req
+	if sentAs := x.resp.Request; sentAs == nil || sentAs.Response == nil { // otherwise Base has followed a redirect
+		x.resp.Request = x.req
+	}
 	x.judgeResponse(sent)
 	x.advice = sent.permit.grant.Report(&x.last.result)
 	returned = true
@@ -89,10 +93,14 @@ func (x *exchange) requestFor(a *attempt) *http.Request {
 	body := x.body
 	x.body = nil
 	replays := httpx.HasBody(x.req) && x.req.GetBody != nil
-	if !replays && !x.lends && a.cancel == nil {
+	ctx := a.ctx
+	if httpx.NeedsProgress(x.req) {
+		x.progress = new(httpx.Progress)
+		ctx = x.progress.Watch(ctx)
+	} else if !replays && !x.lends && a.cancel == nil {
 		return x.req
 	}
-	req := x.req.WithContext(a.ctx)
+	req := x.req.WithContext(ctx)
 	req.Body = body
 	if replays {
 		x.uploads = new(httpx.Uploads)
@@ -106,7 +114,7 @@ func (x *exchange) judgeError(a *attempt, err error) {
 		err = withURL.Err
 	}
 	err = cmp.Or(x.ctx.Err(), err) // HTTP/1 would give only the cause
-	x.accept(a, err, httpx.JudgeError(x.req, err))
+	x.accept(a, err, httpx.JudgeError(x.req, err, x.progress.IsUnsent()))
 }
 
 func (x *exchange) judgeResponse(sent *sentRequest) {
@@ -114,13 +122,41 @@ func (x *exchange) judgeResponse(sent *sentRequest) {
 	if v.Outcome != control.Success {
 		sent.status = &StatusError{StatusCode: x.resp.StatusCode}
 	}
+	if x.classify != nil {
+		v, sent.status = x.reclassify(v, sent.status)
+	}
 	x.accept(&sent.attempt, sent.status, v)
+}
+
+// reclassify puts ration's verdict to the caller's Classify, as an error.
+func (x *exchange) reclassify(v httpx.Verdict, status error) (httpx.Verdict, error) {
+	ours := status
+	if v.Outcome == control.Throttled {
+		ours = Throttled(ours, v.Wait)
+	}
+	if !v.Retryable {
+		ours = Permanent(ours)
+	}
+	theirs := x.classify(httpx.Preview(x.resp), ours)
+	if theirs == ours {
+		return v, status
+	}
+	var judged verdict
+	judged.judge(theirs)
+	if judged.result.Outcome != control.Throttled { // a wait that the response names is still kept
+		judged.wait = v.Wait
+	}
+	v.Outcome, v.Wait, v.Retryable = judged.result.Outcome, judged.wait, judged.noRetry == nil && httpx.IsReplayable(x.req)
+	return v, theirs
 }
 
 // accept makes v the verdict on the last attempt.
 func (x *exchange) accept(a *attempt, err error, v httpx.Verdict) {
 	x.last = verdict{err: err, wait: v.Wait}
-	x.last.result.Outcome, x.last.result.Wait = v.Outcome, v.Pause
+	x.last.result.Outcome, x.last.result.Quotas = v.Outcome, v.Quotas
+	if v.Outcome == control.Throttled {
+		x.last.result.Wait = v.Wait
+	}
 	if !v.Retryable {
 		x.last.noRetry = errIsPermanent
 	}

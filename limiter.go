@@ -76,13 +76,27 @@ func (l *Limiter) Key(key string) *Limiter {
 // Weight returns a view of l whose calls take n slots. With 0 they take none, and wait only for rates and pauses.
 // It panics if n is negative. A call that weighs more than the limit fails with [ErrInvalid].
 func (l *Limiter) Weight(n int) *Limiter {
-	must(checkWeight(n))
+	must(checkNotNegative("weight", n))
 	return &Limiter{shared: l.core(), key: l.key, keyed: l.keyed, extraWeight: n - 1}
 }
 
 // WithPriority returns a context whose calls wait at the given priority. Higher goes first; the default is 0.
 func WithPriority(ctx context.Context, priority int) context.Context {
 	return sched.WithPriority(ctx, priority)
+}
+
+// WithCost returns a context whose calls each cost estimate, against a [Quota] and against the token quotas that an API
+// states to a [Transport]. A call that is nested in one with the same cost is not charged again.
+//
+// settle corrects the charge for the last attempt, up or down, during the call or after it, and starts any waiters that
+// now fit. Unless it is called, the estimate stands. Both functions panic on a negative number.
+func WithCost(ctx context.Context, estimate int) (_ context.Context, settle func(actual int)) {
+	must(checkNotNegative("estimate", estimate))
+	ctx, correct := sched.WithCost(ctx, estimate)
+	return ctx, func(actual int) {
+		must(checkNotNegative("actual", actual))
+		correct(actual)
+	}
 }
 
 // SetLimit changes the number of slots: the key's on a Key view, and otherwise the total. Raising it starts

@@ -56,6 +56,20 @@ func KeyRate(n int, per time.Duration) LimiterOption {
 	return option(func(s *settings) { s.EachKey.Rates = append(s.EachKey.Rates, control.Rate{N: ceiling(n), Per: per}) })
 }
 
+// Quota is a [Rate] counted in the caller's units, such as tokens: the calls that start in any span of per cost at most
+// n. A call costs what [WithCost] says, or else 1. A throttled attempt is refunded. A call that costs more than n fails
+// with [ErrInvalid]. Quotas stack. The default is none.
+func Quota(n int, per time.Duration) LimiterOption {
+	must(checkRate(n, per))
+	return option(func(s *settings) { s.Total.AddQuota(ceiling(n), per) })
+}
+
+// KeyQuota is [Quota] for each key by itself. Calls without a key are exempt.
+func KeyQuota(n int, per time.Duration) LimiterOption {
+	must(checkRate(n, per))
+	return option(func(s *settings) { s.EachKey.AddQuota(ceiling(n), per) })
+}
+
 // MaxQueue lets at most n calls wait; with 0, none does. When one more would, the least important gets
 // [ErrQueueFull]: the lowest in priority, and then the newest on the key with the most waiters. That may be the
 // newcomer. The default is [Unlimited].

@@ -55,7 +55,7 @@ func NewPriorityQueue[T any](l *Limiter) *PriorityQueue[T] {
 // error. As with a go statement, a panic in the task ends the process; see [Recover].
 func (q *PriorityQueue[T]) Submit(ctx context.Context, t Task[T]) (*Future[T], error) {
 	if t.Run == nil || t.Weight < 0 || q.queue.core == nil {
-		return nil, cmp.Or(checkNotNil("Task.Run", t.Run == nil), checkWeight(t.Weight), invalid("queue was not made by NewPriorityQueue"))
+		return nil, cmp.Or(checkNotNil("Task.Run", t.Run == nil), checkNotNegative("weight", t.Weight), invalid("queue was not made by NewPriorityQueue"))
 	}
 	if err := t.Retry.check(); err != nil {
 		return nil, err

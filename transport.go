@@ -3,10 +3,12 @@ package ration
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"net/http"
 	"sync"
 	"sync/atomic"
 
+	"github.com/ration/ration/internal/control"
 	"github.com/ration/ration/internal/httpx"
 	"github.com/ration/ration/internal/sched"
 )
@@ -19,11 +21,13 @@ import (
 // requests get one attempt. See docs/learning.md.
 //
 // A request waits at its context's priority, and holds its slot until the response body is over: read to the end,
-// failed, closed, or its context ended. Bodies are never buffered.
+// failed, closed, or its context ended. Only the start of an error's body is ever buffered.
 //
-// It retries transient network errors, 408, 429, 500, 502, 503, 504 and a rate-limit 403, if the request is
-// idempotent and its body can be replayed. Any other replayable request is retried only after a 429 or a failure to
-// connect. When it stops retrying, the last response is returned, unread, with a nil error.
+// It keeps within the quotas that responses state, for requests and for tokens. See docs/quotas.md.
+//
+// It retries transient network errors, 408, 500, 502 to 504, 520 to 524 and throttling, if the request is idempotent and
+// its body can be replayed. Any other replayable request is retried only if it was never sent, or the service says that it
+// did not act on it, as with a 429. When it stops retrying, the last response is returned, whole, with a nil error.
 type Transport struct {
 	Base    http.RoundTripper // nil: http.DefaultTransport as of the first request, with more idle connections
 	Limiter *Limiter          // nil: its own, with no fixed limit, which still learns from pushback
@@ -35,6 +39,11 @@ type Transport struct {
 	// Key says which requests share a key's limits, pauses and lessons. It appears in events and logs, so it must
 	// not be a secret. nil: Limiter's key if that is a Key view, and otherwise lower-case "host:port".
 	Key func(*http.Request) string
+
+	// Classify may replace ration's verdict on a response. nil: return it. [Throttled]: pushback. [Permanent]: return it
+	// unretried. Any other error: retry it, if the request can be replayed. To agree, return verdict. Classify may read
+	// the body of a status of 400 or more, up to 64 KiB, and the caller still gets the whole body.
+	Classify func(resp *http.Response, verdict error) error
 
 	once     sync.Once
 	base     http.RoundTripper
@@ -76,21 +85,23 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	if httpx.CameBack(req, t.base) {
 		return t.base.RoundTrip(req)
 	}
-	x := exchange{base: t.base, req: req, body: req.Body, lends: t.Limiter != nil}
+	x := exchange{base: t.base, req: req, body: req.Body, lends: t.Limiter != nil, classify: t.Classify}
 	x.init(req.Context(), t.limiter, &t.Retry)
 	defer x.cleanUp()
 	if err := cmp.Or(t.Retry.check(), checkNotNil("the request's URL", req.URL == nil)); err != nil {
 		return nil, err
 	}
 	x.request.Holder = sched.Response
-	traits := &x.request.Traits
-	traits.RidesOutages = t.Retry.Attempts == 0
+	x.request.Traits = control.Traits{
+		IsRequest: true, Route: httpx.Route(req), Family: httpx.Family(req), Credential: httpx.Credential(req),
+		Size: int(min(req.ContentLength, math.MaxInt32)), MaxWait: cmp.Or(t.Retry.MaxWait, defaultMaxWait),
+		RidesOutages: t.Retry.Attempts == 0,
+	}
 	switch {
 	case t.Key != nil:
 		x.request.Key = t.Key(req)
 	case !x.request.Keyed:
-		x.request.Key = t.hostKey(req)
-		traits.Scoped, traits.Route, traits.Credential = true, httpx.Route(req), httpx.Credential(req)
+		x.request.Key, x.request.Traits.Scoped = t.hostKey(req), true
 	}
 	x.request.Keyed = true
 	return x.roundTrip()

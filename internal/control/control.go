@@ -29,23 +29,29 @@ type Traits struct {
 	RidesOutages bool
 
 	// If Scoped is set, the key is only a guess at what the service counts by. Pushback may then be narrowed to the
-	// calls with one Route or one Credential. Both are digests.
-	Scoped            bool
-	Route, Credential uint64
+	// calls with one Route or one Credential.
+	Scoped bool
+
+	// IsRequest says that its answer may state quotas, and that the rest is set.
+	IsRequest                 bool
+	Route, Family, Credential uint64 // digests; a family is the routes that begin alike
+	Size                      int    // in bytes
+	MaxWait                   time.Duration
 
 	History History
 }
 
 // NeedControllers reports whether the call asks for any that its key may not have.
-func (t *Traits) NeedControllers() bool { return t.RidesOutages || t.Scoped }
+func (t *Traits) NeedControllers() bool { return t.IsRequest }
 
 // A History is what a call's earlier attempts have shown. The zero value is that of a new call.
 type History struct {
 	firstFailure  Time
 	lastStart     Time
-	passedOver    bool // the service has turned it away again while accepting others, so the fault may be its own
-	timedOutAlone bool // and not in a run of calls that did
-	held          bool // for an outage
+	passedOver    bool    // the service has turned it away again while accepting others, so the fault may be its own
+	timedOutAlone bool    // and not in a run of calls that did
+	lacked        float64 // the share of a stated token quota that was too little for it
+	held          bool    // for an outage
 }
 
 // A Call is one attempt, from when it asks to start until it is released.
@@ -57,10 +63,20 @@ type Call struct {
 	Arrived, Deadline Time // both 0 if it has no deadline
 	Start             Time
 
+	Cost    int // the caller's estimate, if HasCost
+	HasCost bool
+
+	// For the quotas of the key or the total that is being asked or told.
+	Charge   int  // 0 if it is Prepaid
+	Prepaid  bool // by the call that it is nested in
+	Reserved int  // for an earlier call in another of the key's queues
+
 	// The rest of the key, as of the moment that is being told.
 	Load Load
 
 	marks        [scopesPerCall]mark
+	charges      []*charge
+	stated       statedMark
 	healthNumber int // among the attempts that health has seen
 }
 
@@ -77,12 +93,13 @@ type Result struct {
 	Outcome  Outcome
 	Wait     time.Duration // that the service asked for, before any other call
 	Spread   time.Duration // to add to that, so that clients do not all return at once
+	Quotas   *Statement    // or nil
 	TimedOut bool          // the attempt had its whole Timeout
 	MaxWait  time.Duration // the longest that the caller will wait for the service
 }
 
 // IsPushback reports whether a key that has no controllers needs to hear of r.
-func (r Result) IsPushback() bool { return r.Outcome.isRefusal() || r.Wait > 0 }
+func (r Result) IsPushback() bool { return r.Outcome.isRefusal() }
 
 // A Verdict says when a call may start. The zero value lets it start now.
 type Verdict struct {
@@ -91,7 +108,8 @@ type Verdict struct {
 	Err      error // it is not to start at all
 
 	// Lane is set if the verdict is for only some of the key's calls, so that the others must not wait behind this
-	// one. Calls that are held for the same reason get the same Lane.
+	// one. Calls that are held for the same reason get the same Lane. A call that may start now still goes behind any
+	// that are in its Lane.
 	Lane Lane
 }
 
@@ -102,8 +120,10 @@ type Lane uint64
 const (
 	heldBit      Lane = 1 << 0
 	scopeBit     Lane = 1 << 1
-	patienceBits      = 2
-	laneBits          = 8
+	quotaBit     Lane = 1 << 2
+	presumedBit  Lane = 1 << 3
+	patienceBits      = 4
+	laneBits          = 12
 )
 
 // IsHeld reports whether the lane's calls are waiting for an outage to end. That is a back-off, and not a queue.
@@ -116,7 +136,10 @@ func (l Lane) forPatience(d time.Duration) Lane {
 
 // And is the verdict of both controllers.
 func (v Verdict) And(other Verdict) Verdict {
-	return Verdict{max(v.At, other.At), max(v.Earliest, other.Earliest), cmp.Or(v.Err, other.Err), cmp.Or(v.Lane, other.Lane)}
+	if other.At > v.At {
+		v, other = other, v
+	}
+	return Verdict{v.At, max(v.Earliest, other.Earliest), cmp.Or(v.Err, other.Err), cmp.Or(v.Lane, other.Lane)}
 }
 
 // laned drops the Lane from a verdict that holds nothing back.

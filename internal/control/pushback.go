@@ -114,9 +114,6 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 	case result.Outcome.isRefusal():
 		p.refused(now, call, marks, result, advice)
 	}
-	if result.Wait > 0 && !result.Outcome.isRefusal() { // the service says that the next call would be refused
-		p.keepWait(now, marks[0].scope, result)
-	}
 	for i := range marks {
 		advice.ResumeAt = max(advice.ResumeAt, marks[i].scope.pause.end())
 		p.until = max(p.until, marks[i].scope.expiry())
@@ -126,7 +123,11 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, advice *Advice) {
 	p.until = max(p.until, now.Add(min(result.Wait, result.MaxWait)).Add(evidenceMemory))
 	keyAccepted := p.whole.seen.lastAccepted
-	if result.TimedOut && call.History.timedOutAlone { // some calls are always slow, and a job's workers collect those
+	// Some calls are always slow, and a job's workers collect those. A stated quota needs no learning.
+	if result.TimedOut && call.History.timedOutAlone || call.stated.explainsRefusal {
+		if !call.Scoped {
+			p.keepWait(now, &p.whole, result)
+		}
 		for i := range marks {
 			marks[i].scope.seen.addNotAccepted(call)
 		}

@@ -1,16 +1,24 @@
 package control
 
 import (
+	"cmp"
 	"slices"
 	"time"
 )
 
 // Config is the controllers that a key, or the total, has from the start.
 type Config struct {
-	Rates       []Rate
-	RetryBudget *float64
-	NoLearning  bool
-	Breaker     bool
+	Rates, Quotas []Rate
+	RetryBudget   *float64
+	NoLearning    bool
+	Breaker       bool
+}
+
+// AddQuota does nothing if n is Unlimited.
+func (c *Config) AddQuota(n int, per time.Duration) {
+	if n != Unlimited {
+		c.Quotas = append(c.Quotas, Rate{n, per})
+	}
 }
 
 // A Set is the controllers of one key, or of the total. Those that pushback calls for are added when it comes,
@@ -18,6 +26,7 @@ type Config struct {
 type Set struct {
 	all        []Controller
 	noLearning bool
+	mostCost   int // 0 without quotas
 }
 
 // NewSet returns the controllers that config asks for.
@@ -27,6 +36,10 @@ func NewSet(config Config) Set {
 		if w := s.window(rate.Per); w == nil || rate.N < w.N {
 			s.SetRate(rate)
 		}
+	}
+	for _, rate := range config.Quotas {
+		s.all = append(s.all, &quota{Rate: rate})
+		s.mostCost = min(cmp.Or(s.mostCost, rate.N), rate.N)
 	}
 	if config.RetryBudget != nil {
 		s.all = append(s.all, &retryBudget{ratio: *config.RetryBudget})
@@ -50,6 +63,9 @@ func find[C Controller](s *Set) (found C) {
 // Empty reports whether s has no controllers, and so need not be told anything but pushback.
 func (s *Set) Empty() bool { return len(s.all) == 0 }
 
+// MostCost is the smallest quota, or 0 if there is none.
+func (s *Set) MostCost() int { return s.mostCost }
+
 // Admit says when all the controllers let call start.
 func (s *Set) Admit(now Time, call *Call) (v Verdict) {
 	for _, c := range s.all {
@@ -61,7 +77,7 @@ func (s *Set) Admit(now Time, call *Call) (v Verdict) {
 // Rations reports whether one call's start is known to come at another's cost.
 func (s *Set) Rations() bool {
 	p := find[*pushback](s)
-	return find[*rateWindow](s) != nil || p != nil && p.isProven()
+	return s.mostCost > 0 || find[*rateWindow](s) != nil || p != nil && p.isProven()
 }
 
 // Started tells every controller.
@@ -92,18 +108,23 @@ func (s *Set) Released(now Time, call *Call) {
 
 // PrepareFor adds the controllers that a call asks for, before it starts.
 func (s *Set) PrepareFor(traits *Traits) {
-	if traits.Scoped {
-		s.PrepareForPushback()
+	if !traits.IsRequest {
+		return
 	}
+	if find[*stated](s) == nil { // first, as it tells pushback which refusals it explains
+		s.all = slices.Insert(s.all, 0, Controller(new(stated)))
+	}
+	s.PrepareForPushback()
 	if traits.RidesOutages && !s.noLearning && find[*health](s) == nil {
 		s.all = append(s.all, new(health))
 	}
 }
 
-// PrepareForPushback adds the controller for it. That comes first, so that health has the last word on a retry.
+// PrepareForPushback adds the controller for it. That comes early, so that health has the last word on a retry.
 func (s *Set) PrepareForPushback() {
 	if find[*pushback](s) == nil {
-		s.all = slices.Insert(s.all, 0, Controller(&pushback{learns: !s.noLearning}))
+		at := slices.IndexFunc(s.all, func(c Controller) bool { return c == find[*stated](s) }) + 1
+		s.all = slices.Insert(s.all, at, Controller(&pushback{learns: !s.noLearning}))
 	}
 }
 
@@ -119,7 +140,7 @@ func (s *Set) Expiry() (at Time) {
 func (s *Set) DropExpired(now Time) {
 	s.all = slices.DeleteFunc(s.all, func(c Controller) bool {
 		switch c := c.(type) {
-		case *pushback:
+		case *pushback, *stated:
 			return c.Expiry() <= now
 		case *health:
 			return c.Expiry() <= now && !c.breaker
@@ -200,6 +221,9 @@ type Learned struct {
 func (s *Set) Learned(now Time) (learned Learned) {
 	if p := find[*pushback](s); p != nil {
 		learned = p.learned(now)
+	}
+	if st := find[*stated](s); st != nil && learned.ResumesIn == 0 {
+		learned.ResumesIn = st.resumesIn(now)
 	}
 	return learned
 }

@@ -47,15 +47,19 @@ func (b *WatchedBody) Wrap(ctx context.Context, resp *http.Response, watcher Bod
 }
 
 // isEmpty trusts a length of 0 only from HTTP/2 on. HTTP/1 gives NoBody, and test doubles leave the length unset.
+// HTTP/2 may still send trailers that it has not declared, so it reads to the end.
 func isEmpty(resp *http.Response) bool {
 	switch {
-	case resp.Body == nil || resp.Body == http.NoBody:
+	case hasNoBody(resp):
 		return true
 	case resp.StatusCode == http.StatusSwitchingProtocols || len(resp.Trailer) > 0:
 		return false
 	}
-	return resp.Request.Method == http.MethodHead || resp.StatusCode == http.StatusNoContent ||
-		resp.StatusCode == http.StatusNotModified || resp.ContentLength == 0 && resp.ProtoMajor >= 2
+	mustBeEmpty := resp.Request.Method == http.MethodHead || resp.StatusCode == http.StatusNoContent || resp.StatusCode == http.StatusNotModified
+	if resp.ProtoMajor >= 2 {
+		return (mustBeEmpty || resp.ContentLength == 0) && endsAtOnce(resp)
+	}
+	return mustBeEmpty
 }
 
 func (b *WatchedBody) Read(p []byte) (int, error) {

@@ -2,7 +2,6 @@ package httpx
 
 import (
 	"cmp"
-	"iter"
 	"math"
 	"net/http"
 	"strconv"
@@ -16,62 +15,12 @@ func retryAfter(h http.Header) time.Duration {
 	return cmp.Or(
 		longest(h["Retry-After-Ms"], inMilliseconds),
 		longest(h["X-Ms-Retry-After-Ms"], inMilliseconds),
+		longest(h["X-Amz-Retry-After"], inMilliseconds),
 		longest(h["Retry-After"], func(value string) time.Duration {
 			// A proxy may have joined two lines. No date starts with a number and a comma.
 			first, _, _ := strings.Cut(value, ",")
 			return cmp.Or(span(decimal(first), time.Second), untilDate(h, value))
 		}))
-}
-
-// quotaHeaders are in canonical form, so that looking them up costs little on every response.
-var quotaHeaders = [...]struct{ remaining, resetAfter, reset string }{
-	{"X-Ratelimit-Remaining", "X-Ratelimit-Reset-After", "X-Ratelimit-Reset"},
-	{"X-Rate-Limit-Remaining", "X-Rate-Limit-Reset-After", "X-Rate-Limit-Reset"},
-	{"Ratelimit-Remaining", "Ratelimit-Reset-After", "Ratelimit-Reset"},
-}
-
-// spentQuota reports whether a response says that no calls remain, and how long until some do, if it says.
-func spentQuota(h http.Header) (wait time.Duration, spent bool) {
-	if len(h) == 0 {
-		return 0, false
-	}
-	for i := range quotaHeaders {
-		names := &quotaHeaders[i]
-		if remaining := h[names.remaining]; remaining != nil && isZero(remaining) {
-			untilReset := func(value string) time.Duration { return untilReset(h, value) }
-			wait, spent = max(wait, cmp.Or(longest(h[names.resetAfter], untilReset), longest(h[names.reset], untilReset))), true
-		}
-	}
-	for _, value := range h["Ratelimit"] {
-		for remaining, reset := range policies(value) {
-			if decimal(remaining) == 0 {
-				wait, spent = max(wait, untilReset(h, reset)), true
-			}
-		}
-	}
-	return wait, spent
-}
-
-func isZero(values []string) bool { return len(values) > 0 && decimal(values[0]) == 0 }
-
-// policies yields each remaining count in a RateLimit field with its reset. Later drafts give them as parameters
-// of each policy, and the seventh as members of the whole field.
-func policies(field string) iter.Seq2[string, string] {
-	return func(yield func(remaining, reset string) bool) {
-		whole := map[string]string{}
-		for _, member := range splitUnquoted(field, ',') {
-			params := map[string]string{}
-			for _, param := range splitUnquoted(member, ';') {
-				name, value, _ := strings.Cut(param, "=")
-				name = strings.ToLower(strings.TrimSpace(name))
-				params[name], whole[name] = value, value
-			}
-			if !yield(cmp.Or(params["r"], params["a"]), cmp.Or(params["t"], params["w"])) {
-				return
-			}
-		}
-		yield(whole["remaining"], whole["reset"])
-	}
 }
 
 func splitUnquoted(s string, separator byte) (parts []string) {
@@ -89,18 +38,23 @@ func splitUnquoted(s string, separator byte) (parts []string) {
 	return append(parts, s[start:])
 }
 
-// untilReset reads seconds from now, a Unix time in seconds or milliseconds, or a date. No quota lasts years, so
-// the size tells them apart.
-func untilReset(h http.Header, value string) time.Duration {
+// untilReset reads seconds from now, a duration such as 6m0s, a Unix time in seconds or milliseconds, or a date. No
+// quota lasts years, so the size tells the numbers apart.
+func untilReset(h http.Header, value string) (wait time.Duration, isDate bool) {
 	const leastUnixSeconds, leastUnixMilliseconds = 1e8, 1e11
 	n := decimal(value)
 	switch {
+	case n < 0:
+		if d, err := time.ParseDuration(strings.TrimSpace(value)); err == nil {
+			return max(d, 0), false
+		}
+		return untilDate(h, value), true
+	case n < leastUnixSeconds:
+		return span(n, time.Second), false
 	case n >= leastUnixMilliseconds:
 		n /= 1000
-	case n < leastUnixSeconds:
-		return cmp.Or(span(n, time.Second), untilDate(h, value))
 	}
-	return max(time.Unix(0, 0).Add(span(n, time.Second).Round(time.Millisecond)).Sub(sentAt(h)), 0)
+	return max(time.Unix(0, 0).Add(span(n, time.Second).Round(time.Millisecond)).Sub(sentAt(h)), 0), true
 }
 
 func untilDate(h http.Header, value string) time.Duration {
@@ -119,7 +73,7 @@ func sentAt(h http.Header) time.Time {
 }
 
 func parseDate(value string) (time.Time, bool) {
-	for _, layout := range [...]string{time.RFC1123, time.RFC850, time.ANSIC, time.RFC1123Z, time.RFC3339} {
+	for _, layout := range [...]string{time.RFC1123, time.RFC850, time.ANSIC, time.RFC1123Z, time.RFC3339, "2006-01-02T15:04Z07:00"} {
 		if date, err := time.Parse(layout, strings.TrimSpace(value)); err == nil {
 			return date, true
 		}

@@ -1,15 +1,19 @@
 package httpx
 
 import (
+	"context"
 	"net/http"
+	"net/http/httptrace"
 	"net/url"
 	"strings"
+	"sync/atomic"
 )
 
 // HasBody reports whether req has one to send.
 func HasBody(req *http.Request) bool { return req.Body != nil && req.Body != http.NoBody }
 
-func isReplayable(req *http.Request) bool { return !HasBody(req) || req.GetBody != nil }
+// IsReplayable reports whether req could be sent again.
+func IsReplayable(req *http.Request) bool { return !HasBody(req) || req.GetBody != nil }
 
 func isIdempotent(req *http.Request) bool {
 	switch req.Method {
@@ -21,6 +25,24 @@ func isIdempotent(req *http.Request) bool {
 	_, xKeyed := req.Header["X-Idempotency-Key"]
 	return keyed || xKeyed
 }
+
+// A Progress tells whether any of a request was written.
+type Progress struct{ isTraced, hasWritten atomic.Bool }
+
+// NeedsProgress reports whether it matters to a retry of req.
+func NeedsProgress(req *http.Request) bool { return !isIdempotent(req) && IsReplayable(req) }
+
+// Watch returns the context to send the request with.
+func (p *Progress) Watch(ctx context.Context) context.Context {
+	return httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn:      func(string) { p.isTraced.Store(true) },
+		WroteHeaders: func() { p.hasWritten.Store(true) },
+		WroteRequest: func(httptrace.WroteRequestInfo) { p.hasWritten.Store(true) },
+	})
+}
+
+// IsUnsent is false for a transport that does not report its progress. p may be nil.
+func (p *Progress) IsUnsent() bool { return p != nil && p.isTraced.Load() && !p.hasWritten.Load() }
 
 // HostKey is u's lower-case host and port, in one spelling.
 func HostKey(u *url.URL) string {

@@ -29,14 +29,28 @@ func Route(req *http.Request) uint64 {
 	return h.Sum64()
 }
 
+// Family is a digest of the first segment of req's path that is not "api" or a version.
+func Family(req *http.Request) uint64 {
+	for segment := range strings.SplitSeq(req.URL.Path, "/") {
+		if looksLikeID(segment) {
+			break
+		}
+		if segment != "" && segment != "api" && !isVersion(segment) {
+			return maphash.String(seed, segment)
+		}
+	}
+	return 1
+}
+
+func isVersion(segment string) bool {
+	const longest = 8
+	return len(segment) > 1 && len(segment) <= longest && segment[0] == 'v' && '0' <= segment[1] && segment[1] <= '9'
+}
+
 // looksLikeID is true of numbers, UUIDs, hashes, tokens and addresses, but not of words or of versions such as v2.
 func looksLikeID(segment string) bool {
-	const longestWord, longestVersion = 24, 8
-	if len(segment) > longestWord {
-		return true
-	}
-	isVersion := len(segment) > 1 && len(segment) <= longestVersion && segment[0] == 'v' && '0' <= segment[1] && segment[1] <= '9'
-	return !isVersion && strings.ContainsAny(segment, "0123456789@")
+	const longestWord = 24
+	return len(segment) > longestWord || !isVersion(segment) && strings.ContainsAny(segment, "0123456789@")
 }
 
 // credentialHeaders are in canonical form.

@@ -3,8 +3,11 @@
 package httpx
 
 import (
+	"bytes"
 	"cmp"
 	"net/http"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/ration/ration/internal/control"
@@ -15,47 +18,92 @@ type Verdict struct {
 	Outcome   control.Outcome
 	Retryable bool          // the request is safe to send again, and that may help
 	Wait      time.Duration // before it is sent again
-	Pause     time.Duration // before any other request
+	Quotas    *control.Statement
 }
 
-// JudgeResponse does not touch the body.
+// JudgeResponse may read the start of an error's body. The caller can still read all of it.
 func JudgeResponse(req *http.Request, resp *http.Response) Verdict {
-	status := resp.StatusCode
-	quotaWait, spent := spentQuota(resp.Header)
-	pushback := isPushback(resp, spent)
-	if !pushback && status < http.StatusInternalServerError && status != http.StatusRequestTimeout {
-		return Verdict{Outcome: control.Success, Pause: quotaWait}
+	quotas := readQuotas(req, resp.Header)
+	if resp.StatusCode < http.StatusBadRequest {
+		return Verdict{Outcome: control.Success, Quotas: usable(quotas, 0)}
 	}
-	v := Verdict{Outcome: control.Failed, Wait: cmp.Or(retryAfter(resp.Header), quotaWait), Pause: quotaWait}
-	if pushback {
-		v.Outcome, v.Pause = control.Throttled, v.Wait
+	named := retryAfter(resp.Header)
+	quotaWait, isSpent := spentFor(quotas)
+	v := Verdict{Wait: cmp.Or(named, quotaWait), Quotas: usable(quotas, named)}
+	var mayRetry retrySafety
+	v.Outcome, mayRetry = judgeStatus(resp, isSpent, v.Wait)
+	if row := findError(resp); row != nil && row.isSpent {
+		v.Outcome, mayRetry = control.Success, never
+	} else if row != nil {
+		v.Outcome, mayRetry, v.Wait = control.Throttled, always, cmp.Or(v.Wait, row.wait)
 	}
-	if status == http.StatusServiceUnavailable && v.Wait == 0 {
-		v.Outcome = control.Overloaded
+	switch shouldRetry(resp.Header) {
+	case "true":
+		if mayRetry = always; v.Outcome == control.Success {
+			v.Outcome = control.Failed
+		}
+	case "false":
+		if mayRetry = never; resp.StatusCode < http.StatusInternalServerError {
+			v.Outcome = control.Success
+		}
 	}
-	v.Retryable = isReplayable(req) && (status == http.StatusTooManyRequests || isIdempotent(req) && (pushback || isTransientStatus(status)))
+	v.Retryable = IsReplayable(req) && (mayRetry == always || mayRetry == ifIdempotent && isIdempotent(req))
 	return v
 }
 
-// JudgeError is for a request that got no response.
-func JudgeError(req *http.Request, err error) Verdict {
-	return Verdict{Outcome: control.Failed, Retryable: isReplayable(req) && (failedToConnect(err) || isIdempotent(req) && isTransient(err))}
+type retrySafety int
+
+const (
+	never retrySafety = iota
+	ifIdempotent
+	always // the service says that it has not acted on the request
+)
+
+func judgeStatus(resp *http.Response, quotaIsSpent bool, wait time.Duration) (control.Outcome, retrySafety) {
+	switch status := resp.StatusCode; {
+	case status == http.StatusTooManyRequests || status == statusOverloaded:
+		return control.Throttled, always
+	case status == http.StatusForbidden && (quotaIsSpent || wait > 0 || resp.Header["Retry-After"] != nil),
+		status == http.StatusServiceUnavailable && wait > 0:
+		return control.Throttled, ifIdempotent
+	case status == http.StatusServiceUnavailable:
+		return control.Overloaded, ifIdempotent
+	case status == http.StatusRequestTimeout || status == http.StatusInternalServerError || status == http.StatusBadGateway,
+		status == http.StatusGatewayTimeout || firstCDNStatus <= status && status <= lastCDNStatus:
+		return control.Failed, ifIdempotent
+	case status >= http.StatusInternalServerError:
+		return control.Failed, never
+	}
+	return control.Success, never
 }
 
-func isPushback(resp *http.Response, quotaSpent bool) bool {
-	switch resp.StatusCode {
-	case http.StatusTooManyRequests, http.StatusServiceUnavailable:
-		return true
-	case http.StatusForbidden:
-		return quotaSpent || resp.Header["Retry-After"] != nil || retryAfter(resp.Header) > 0
+func findError(resp *http.Response) *errorRow {
+	const mostBytes = 4 << 10
+	var start []byte
+	for i := range errorRows {
+		row := &errorRows[i]
+		if !slices.Contains(row.statuses, resp.StatusCode) {
+			continue
+		}
+		if start == nil {
+			start = slices.Concat([]byte(resp.Header.Get(errorTypeHeader)+"\n"), peek(resp, mostBytes))
+		}
+		if slices.ContainsFunc(row.texts, func(text string) bool { return bytes.Contains(start, []byte(text)) }) {
+			return row
+		}
 	}
-	return false
+	return nil
 }
 
-func isTransientStatus(status int) bool {
-	switch status {
-	case http.StatusRequestTimeout, http.StatusInternalServerError, http.StatusBadGateway, http.StatusGatewayTimeout:
-		return true
+func shouldRetry(h http.Header) (answer string) {
+	for _, name := range shouldRetryHeaders {
+		answer = cmp.Or(answer, strings.ToLower(strings.TrimSpace(h.Get(name))))
 	}
-	return false
+	return answer
+}
+
+// JudgeError is for a request that got no response. wasUnsent says that none of it was written.
+func JudgeError(req *http.Request, err error, wasUnsent bool) Verdict {
+	isSafe := failedToConnect(err) || (wasUnsent || isIdempotent(req)) && isTransient(err)
+	return Verdict{Outcome: control.Failed, Retryable: IsReplayable(req) && isSafe}
 }

@@ -8,6 +8,7 @@ import (
 // values is all that ration reads from a context. One lookup finds it, and stops at the nearest call.
 type values struct {
 	priority int
+	cost     *cost  // or nil
 	frame    *frame // the innermost function that ration is running, or nil
 }
 

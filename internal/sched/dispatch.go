@@ -15,6 +15,7 @@ import (
 func (s *Scheduler) admit(p *pool, w *Waiter, slots int) (verdict control.Verdict) {
 	if !p.controls.Empty() {
 		w.describe(&s.scratch, p, slots)
+		s.scratch.Reserved = reservedAhead(w, p)
 		verdict = p.controls.Admit(s.clock.now(), &s.scratch)
 	}
 	if p.paused || !p.fits(slots) {
@@ -53,7 +54,7 @@ func (s *Scheduler) arrive(w *Waiter, r *Request, priority int) error {
 	if s.total.waiting == 0 || s.hasControllers(k) {
 		verdict = s.admitBoth(w, loan.need)
 	}
-	err := cmp.Or(s.checkWeight(w), verdict.Err)
+	err := cmp.Or(s.checkWeight(w), s.checkCost(w), verdict.Err)
 	if err == nil && w.missesDeadline(verdict.Earliest) {
 		err = errCannotStart
 	}
@@ -232,10 +233,14 @@ func (s *Scheduler) grant(w *Waiter, loan loan) {
 	}
 	if s.hasControllers(k) {
 		call := g.lease.noteStart()
-		w.describe(call, &k.pool, loan.need.key)
 		call.Start = s.clock.now()
+		w.describe(call, &s.total, loan.need.total)
 		s.total.controls.Started(call.Start, call)
+		w.describe(call, &k.pool, loan.need.key)
 		k.controls.Started(call.Start, call)
+		if call.HasCost && s.hasQuotas(k) {
+			w.extra.cost.noteCharge(k, call, w.isPrepaid(&s.total))
+		}
 	}
 	if w.isNested() {
 		s.loans.nest(g.lease, w, loan)

@@ -132,6 +132,9 @@ func (l *line) judgeFirst(q *waitQueue) (verdict control.Verdict) {
 		if verdict.Lane == 0 || verdict.Lane == q.lane || verdict.Err != nil || q.isBypass() {
 			break
 		}
+		if s.clock.reached(verdict.At) && !k.queues.hasLane(verdict.Lane) {
+			break
+		}
 		q.entries.Remove(&w.node)
 		l.setLane(w, k.queues.laneFor(verdict.Lane))
 		w.lane().entries.Add(&w.node)

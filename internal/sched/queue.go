@@ -70,6 +70,10 @@ func (qs *keyQueues) laneFor(lane control.Lane) *waitQueue {
 	return q
 }
 
+func (qs *keyQueues) hasLane(lane control.Lane) bool {
+	return slices.ContainsFunc(qs.lanes, func(q *waitQueue) bool { return q.lane == lane && !q.empty() })
+}
+
 func (qs *keyQueues) dropEmptyLanes() { qs.lanes = slices.DeleteFunc(qs.lanes, (*waitQueue).empty) }
 
 // hasOnlyMain reports whether the key has no other queue.

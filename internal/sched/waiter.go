@@ -29,6 +29,7 @@ type waiterExtra struct {
 	arrived            control.Time // of its first attempt; kept under Aging
 	queuedAt, deadline control.Time // kept if it has a deadline
 
+	cost   *cost // kept if it matters
 	traits control.Traits
 	lane   *waitQueue // where it stands, if it has been moved out of the way of its key's other calls
 
@@ -66,6 +67,7 @@ func (w *Waiter) attempt() int {
 // describe fills in what controllers need to know of w, which takes so many of p's slots.
 func (w *Waiter) describe(call *control.Call, p *pool, slots int) {
 	call.Attempt, call.Slots, call.Load = w.attempt(), slots, p.load()
+	w.describeCost(call, p)
 	if e := w.extra; e != nil {
 		call.Traits, call.Arrived, call.Deadline = e.traits, e.queuedAt, e.deadline
 	} else {
@@ -123,6 +125,9 @@ func (w *Waiter) arrive(s *Scheduler, k *key) {
 	w.key = k
 	if w.extra != nil {
 		k.controls.PrepareFor(&w.extra.traits)
+	}
+	if w.extra != nil && w.extra.traits.IsRequest || s.hasQuotas(k) {
+		w.extras().cost = valuesOf(w.ctx).cost
 	}
 	if w.node.Seq == 0 {
 		w.node.Seq = s.arrivals.Add(seqStep)
