@@ -127,19 +127,19 @@ func lostBy(t *testing.T, replicas, calls, workers int, newTransport func() *rat
 }
 
 func TestThrottlingLosesNothing(t *testing.T) {
-	perMinute := func(n float64) *limitedAPI { return &limitedAPI{kind: fixedWindow, rate: n / 60, period: time.Minute} }
+	aMinute := func(n float64) *limitedAPI { return &limitedAPI{kind: fixedWindow, rate: n / 60, period: time.Minute} }
 	for name, c := range map[string]struct {
 		api                      *limitedAPI
 		replicas, calls, workers int
 		option                   ration.LimiterOption
 	}{
-		"one worker on a quota":   {perMinute(60), 1, 300, 1, nil},
-		"four workers on a quota": {perMinute(60), 1, 300, 4, nil},
+		"one worker on a quota":   {aMinute(60), 1, 300, 1, nil},
+		"four workers on a quota": {aMinute(60), 1, 300, 4, nil},
 		"many on a small quota":   {&limitedAPI{kind: fixedWindow, rate: 3, period: 10 * time.Second}, 1, 3000, 50, nil},
 		"replicas on two slots":   {&limitedAPI{kind: slots, slots: 2}, 3, 600, 16, nil},
-		"replicas on a quota":     {perMinute(540), 6, 400, 16, nil},
+		"replicas on a quota":     {aMinute(540), 6, 400, 16, nil},
 		"with a retry budget":     {&limitedAPI{kind: fixedWindow, rate: 20, period: time.Second, style: retryAfter}, 1, 300, 64, ration.RetryBudget(0.1)},
-		"without learning":        {perMinute(60), 1, 300, 4, ration.NoLearning()},
+		"without learning":        {aMinute(60), 1, 300, 4, ration.NoLearning()},
 	} {
 		bubble(t, name, func(t *testing.T) {
 			api := steadyAPI(c.api)
