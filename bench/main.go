@@ -36,6 +36,7 @@ var suites = []suite{
 	{"survey", surveySuite},
 	{"nginx", nginxSuite},
 	{"breaker", breakerSuite},
+	{"postgres", postgresSuite},
 }
 
 func main() {
