@@ -25,6 +25,8 @@ type call struct {
 	// passesPushback is set if the limiter only stands in for a nil one, so pushback is for one further out.
 	passesPushback bool
 
+	race *race // while an attempt may be hedged
+
 	attempts int
 	refunded float64        // how many of those do not count, by the limiter's advice
 	last     verdict        // on the last attempt
@@ -41,7 +43,7 @@ func (c *call) init(ctx context.Context, l *Limiter, p *RetryPolicy) {
 		c.request.Key, c.request.Keyed, c.request.Weight = l.key, l.keyed, l.extraWeight+1
 	}
 	if p != nil {
-		c.policy, c.retries = *p, true
+		c.policy, c.retries, c.request.Traits.Hedge = *p, true, p.Hedge
 	}
 }
 
@@ -79,7 +81,7 @@ type attempt struct {
 	ctx    context.Context
 	marker sched.Marker
 	permit Permit
-	cancel context.CancelFunc // nil without a Timeout
+	cancel context.CancelFunc // nil without a Timeout or a race
 }
 
 func (c *call) begin(a *attempt, permit Permit) {
@@ -90,6 +92,9 @@ func (c *call) begin(a *attempt, permit Permit) {
 	}
 	if c.policy.Timeout > 0 {
 		a.ctx, a.cancel = context.WithTimeout(a.ctx, c.policy.Timeout)
+	}
+	if c.race != nil {
+		c.race.enter(a, c.side())
 	}
 }
 
@@ -126,7 +131,7 @@ func try[T any](c *call, permit Permit, fn Func[T], next *sched.Decision) (value
 	a.marker.Run(func() { value, err = fn(a.ctx) })
 	c.last.judge(err)
 	c.weigh(a)
-	if c.passesPushback {
+	if c.passesPushback && c.last.result.IsPushback() {
 		c.last.result = sched.Result{}
 	} else if c.core != nil {
 		c.last.markHeard()
@@ -146,16 +151,16 @@ func (c *call) weigh(a *attempt) {
 	if v.err == nil {
 		return
 	}
-	outcome := v.result.Outcome
+	outcome, lostRace := v.result.Outcome, c.race != nil && context.Cause(a.ctx) == errLostRace
 	switch {
-	case c.ctx.Err() == context.Canceled:
+	case c.ctx.Err() == context.Canceled || lostRace:
 		outcome = control.Ignored
 	case c.ctx.Err() != nil:
 		outcome = control.Failed
 	case v.noRetry == nil && c.policy.If != nil && !c.policy.If(v.err):
 		outcome, v.noRetry = control.Success, errNotRetryable
 	}
-	if c.ctx.Err() == nil && a.ctx.Err() != nil { // the attempt's Timeout
+	if c.ctx.Err() == nil && a.ctx.Err() != nil && !lostRace { // the attempt's Timeout
 		outcome, v.result.TimedOut = control.Overloaded, true
 	}
 	if v.result.Outcome != control.Throttled {

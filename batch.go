@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ration/ration/internal/container"
@@ -34,7 +35,7 @@ type BatchOptions[K comparable] struct {
 // soon as the task has a slot again. If fn uses a limiter whose slots its callers hold, make that opts.Limiter.
 func Batch[K comparable, V any](fn func(context.Context, []K) (map[K]V, error), opts BatchOptions[K]) func(context.Context, K) (V, error) {
 	opts.MaxSize, opts.Wait = cmp.Or(opts.MaxSize, 100), cmp.Or(opts.Wait, 5*time.Millisecond)
-	must(cmp.Or(checkNotNil("fn", fn == nil), checkLimit("MaxSize", opts.MaxSize), checkDuration("Wait", opts.Wait), opts.Retry.check()))
+	must(cmp.Or(checkNotNil("fn", fn == nil), checkLimit("MaxSize", opts.MaxSize), checkDuration("Wait", opts.Wait), opts.Retry.checkWith(opts.Limiter)))
 	opts.Retry = opts.Retry.clone()
 	limiter := opts.Limiter
 	if limiter == nil {
@@ -55,9 +56,10 @@ type batcher[K comparable, V any] struct {
 }
 
 type batch[K comparable, V any] struct {
-	group  string
-	task   *task[map[K]V]
-	cancel context.CancelFunc
+	group        string
+	task         *task[map[K]V]
+	cancel       context.CancelFunc
+	firstRequest sched.Request
 
 	// Guarded by the batcher's lock.
 	wanted     []wantedKey[K]
@@ -65,7 +67,7 @@ type batch[K comparable, V any] struct {
 	priorities map[int]int // callers at each priority
 	priority   int
 
-	panicked *PanicError // read once the task has finished
+	panicked atomic.Pointer[PanicError] // read once the task has finished
 }
 
 type wantedKey[K comparable] struct {
@@ -90,7 +92,7 @@ func (b *batcher[K, V]) lookup(ctx context.Context, key K) (value V, err error) 
 	joined, full := b.join(ctx, group, key, priority)
 	defer joined.task.lend(ctx).End()
 	if full {
-		joined.task.unpark(sched.Request{Target: b.queue.target, Attempt: 1})
+		joined.task.unpark(joined.firstRequest)
 	}
 	if done := joined.task.whenFinished(); done != nil {
 		if err := receive(ctx, done); err != nil {
@@ -99,8 +101,8 @@ func (b *batcher[K, V]) lookup(ctx context.Context, key K) (value V, err error) 
 		}
 	}
 
-	if joined.panicked != nil {
-		joined.panicked.raise()
+	if panicked := joined.panicked.Load(); panicked != nil {
+		panicked.raise()
 	}
 	values, err := joined.task.outcome()
 	if err != nil {
@@ -156,7 +158,7 @@ func (b *batcher[K, V]) schedule(fresh *batch[K, V]) {
 		OnError:   func(error) { end() },
 	}, b.queue.target).task
 	t.hooks().call.passesPushback = b.opts.Limiter == nil
-	fresh.task, fresh.cancel = t, cancel
+	fresh.task, fresh.cancel, fresh.firstRequest = t, cancel, *t.hooks().call.nextRequest()
 	b.queue.unfinished.Add(1)
 	t.unparkAfter(b.opts.Wait, func(r *sched.Request) { b.queue.tasks.Park(ctx, t, r, fresh.priority) })
 	b.filling.Set(fresh.group, fresh)
@@ -211,8 +213,9 @@ func (b *batcher[K, V]) call(ctx context.Context, leaving *batch[K, V]) (_ map[K
 	}
 	defer func() {
 		if recovered := recover(); recovered != nil {
-			leaving.panicked = capturePanic(recovered)
-			err = Permanent(leaving.panicked)
+			panicked := capturePanic(recovered)
+			leaving.panicked.Store(panicked)
+			err = Permanent(panicked)
 			if ctx.Err() == context.Canceled {
 				slog.Error("ration: a batch panicked after all its callers had left", "error", err)
 			}

@@ -43,7 +43,7 @@ func (s *sentRequest) BodyEnded(err error) {
 
 // roundTrip returns the last response, whatever its status, unless the call ended while waiting for an attempt.
 func (x *exchange) roundTrip() (resp *http.Response, err error) {
-	err = x.run(x.try, x.prepareRetry)
+	err = x.run(x.tryHedged, x.prepareRetry)
 	switch {
 	case x.refused:
 		return nil, err
@@ -62,6 +62,43 @@ func (x *exchange) cleanUp() {
 	}
 	if x.resp != nil {
 		x.resp.Body.Close()
+	}
+}
+
+func (x *exchange) tryHedged(permit Permit) {
+	after := permit.grant.Lease().HedgeAfter()
+	if after == 0 {
+		x.try(permit)
+		return
+	}
+	x.watchUploads()
+	twin := new(*x)
+	twin.body = nil
+	defer twin.cleanUp()
+	if x.runRace(&twin.call, after, func() { x.try(permit) }, twin.prepareHedge, twin.try) {
+		x.resp, twin.resp = twin.resp, x.resp
+	}
+}
+
+// prepareHedge waits for no upload, as GetBody may rewind the reader that the first attempt is using.
+func (x *exchange) prepareHedge() (isReady bool) {
+	if x.uploads == nil {
+		x.body = x.req.Body
+		return true
+	}
+	if !x.uploads.HaveEnded() {
+		return false
+	}
+	body, err := x.req.GetBody()
+	if err == nil {
+		x.body = body
+	}
+	return err == nil
+}
+
+func (x *exchange) watchUploads() {
+	if x.uploads == nil && httpx.HasBody(x.req) && x.req.GetBody != nil {
+		x.uploads = new(httpx.Uploads)
 	}
 }
 
@@ -92,18 +129,17 @@ func (x *exchange) try(permit Permit) {
 func (x *exchange) requestFor(a *attempt) *http.Request {
 	body := x.body
 	x.body = nil
-	replays := httpx.HasBody(x.req) && x.req.GetBody != nil
+	x.watchUploads()
 	ctx := a.ctx
 	if httpx.NeedsProgress(x.req) {
 		x.progress = new(httpx.Progress)
 		ctx = x.progress.Watch(ctx)
-	} else if !replays && !x.lends && a.cancel == nil {
+	} else if x.uploads == nil && !x.lends && a.cancel == nil {
 		return x.req
 	}
 	req := x.req.WithContext(ctx)
 	req.Body = body
-	if replays {
-		x.uploads = new(httpx.Uploads)
+	if x.uploads != nil {
 		x.uploads.Watch(req)
 	}
 	return req

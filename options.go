@@ -111,6 +111,13 @@ func Breaker() LimiterOption {
 	return forEveryKey(func(c *control.Config) { c.Breaker = true })
 }
 
+// Adaptive finds each key's concurrency from its latency, under any configured limit. It is for services that queue
+// and slow down instead of refusing, such as databases. Waiters keep their priorities, and those that cannot make their
+// deadline are refused. See docs/overload.md. The default is off.
+func Adaptive() LimiterOption {
+	return forEveryKey(func(c *control.Config) { c.Adaptive = true })
+}
+
 // RetryBudget lets each key's retries be at most ratio times its first attempts over the last 10 to 20 seconds,
 // plus 10, so that retries cannot multiply the load on a failing service. A call that finds the budget spent gives
 // up with its last failure. Retries after throttling are not counted. The default is no budget.

@@ -58,7 +58,7 @@ type verdict struct {
 	noRetry error         // why there must be none, or nil
 }
 
-var noVerdict verdict
+var noVerdict = verdict{result: sched.Result{Result: control.Result{IsUnjudged: true}}}
 
 // judge reads an attempt's error.
 func (v *verdict) judge(err error) {

@@ -61,6 +61,9 @@ func (q *PriorityQueue[T]) Submit(ctx context.Context, t Task[T]) (*Future[T], e
 		return nil, err
 	}
 	r := sched.Request{Target: q.queue.target, Attempt: 1}
+	if t.Retry != nil {
+		r.Traits.Hedge = t.Retry.Hedge
+	}
 	if t.Key != "" {
 		r.Key, r.Keyed = t.Key, true
 	}

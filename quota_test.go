@@ -135,10 +135,12 @@ func TestAQuotaRefusesOnlyWhatCannotStartInTime(t *testing.T) {
 		first, settle := ration.WithCost(t.Context(), 100)
 		go do(first, l, func(context.Context) error { time.Sleep(time.Second); settle(40); return nil })
 		synctest.Wait()
-		ctx, cancel := context.WithTimeout(costing(t.Context(), 50), 5*time.Second)
+		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Second)
 		defer cancel()
 		start := time.Now()
+		ctx, settleSecond := ration.WithCost(ctx, 50)
 		assert.NoError(t, do(ctx, l, succeed))
+		settleSecond(50)
 		assert.ErrorIs(t, do(ctx, l, mustNotRun(t)), context.DeadlineExceeded)
 		assert.Equal(t, time.Second, time.Since(start))
 	})
@@ -184,4 +186,17 @@ func TestHighEstimatesCostLittleTime(t *testing.T) {
 	})
 	t.Logf("time over ideal: median %.2f, worst %.2f", quantile(slowdowns.all(), 0.5), slices.Max(slowdowns.all()))
 	assert.LessOrEqual(t, quantile(slowdowns.all(), 0.5), 1.1)
+}
+
+func TestSettlingJustAfterACallLosesNoWaiter(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := perMinute(1000)
+		assert.Zero(t, runJob(50, 50, func(int) bool {
+			ctx, settle := ration.WithCost(t.Context(), 300)
+			defer settle(10)
+			ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+			defer cancel()
+			return do(ctx, l, lasting(time.Second)) == nil
+		}))
+	})
 }

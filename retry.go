@@ -23,18 +23,35 @@ type RetryPolicy struct {
 	Timeout  time.Duration    // per attempt, counted from its start, not from queueing; 0: none
 	MaxWait  time.Duration    // the longest wait that a server may ask for, or that is spent on refusals; 0: 2 minutes
 
+	// Hedge is the share of calls, from 0 to 1, that may get a second attempt while the first still runs; 0: none. The
+	// delay is learned from that share. The first to be answered wins, and the call returns once the other, which is
+	// cancelled, has ended. The function, and If, must be safe to run twice at once. Hedge needs a Limiter to learn in,
+	// except in [Wrap] and [Transport].
+	Hedge float64
+
 	// OnRetry is called before each back-off, with the attempt that failed, counted from 1.
 	OnRetry func(attempt int, err error, wait time.Duration)
 }
 
 func (p *RetryPolicy) check() error {
-	if p == nil || p.Attempts >= Unlimited && p.Timeout >= 0 && p.MaxWait >= 0 {
+	if p == nil || p.Attempts >= Unlimited && p.Timeout >= 0 && p.MaxWait >= 0 && p.Hedge >= 0 && p.Hedge <= 1 {
 		return nil
 	}
 	return p.fault()
 }
 
+// checkWith is check for a function that hedges only on a Limiter that it is given. l may be nil.
+func (p *RetryPolicy) checkWith(l *Limiter) error {
+	if l == nil && p != nil && p.Hedge > 0 {
+		return invalid("Hedge is %v, but there is no Limiter to learn its delay in", p.Hedge)
+	}
+	return p.check()
+}
+
 func (p *RetryPolicy) fault() error {
+	if !(p.Hedge >= 0 && p.Hedge <= 1) {
+		return invalid("Hedge is %v, want 0 to 1", p.Hedge)
+	}
 	return cmp.Or(checkDuration("Timeout", p.Timeout), checkDuration("MaxWait", p.MaxWait), checkLimit("Attempts", p.Attempts))
 }
 
@@ -55,7 +72,7 @@ func Retry[T any](ctx context.Context, fn Func[T], p RetryPolicy) (value T, err 
 	if fn == nil {
 		return value, invalid("fn is nil")
 	}
-	if err := p.check(); err != nil {
+	if err := p.checkWith(nil); err != nil {
 		return value, err
 	}
 	var c call
@@ -69,6 +86,9 @@ func Retry[T any](ctx context.Context, fn Func[T], p RetryPolicy) (value T, err 
 func Wrap[In, Out any](fn func(context.Context, In) (Out, error), l *Limiter, p *RetryPolicy) func(context.Context, In) (Out, error) {
 	must(cmp.Or(checkNotNil("fn", fn == nil), p.check()))
 	p = p.clone()
+	if p != nil && p.Hedge > 0 {
+		return wrapHedged(fn, l, p)
+	}
 	return func(ctx context.Context, in In) (out Out, err error) {
 		var c call
 		c.init(ctx, l, p)

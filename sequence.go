@@ -41,7 +41,7 @@ var errNotReached = errors.New("ration: not run, because another input failed")
 // and those never reached; their results are zero. If ctx ends, no further wait or attempt starts, and the call
 // returns once those in progress have.
 func Sequence[In, Out any](fn func(context.Context, In) (Out, error), opts SequenceOptions[In, Out]) func(context.Context, []In) ([]Out, error) {
-	must(cmp.Or(checkNotNil("fn", fn == nil), opts.Retry.check()))
+	must(cmp.Or(checkNotNil("fn", fn == nil), opts.Retry.checkWith(opts.Limiter)))
 	if opts.Wait == nil {
 		opts.Wait = Fixed(100 * time.Millisecond)
 	}
@@ -152,7 +152,7 @@ func (r *sequenceRunner[In, Out]) runNext() {
 	var c call
 	c.init(r.ctx, r.opts.Limiter, &r.policy)
 	err := c.run(func(permit Permit) {
-		out = try(&c, permit, func(ctx context.Context) (Out, error) { return r.fn(ctx, in) }, nil)
+		out = tryHedged(&c, permit, func(ctx context.Context) (Out, error) { return r.fn(ctx, in) })
 		r.takeTurn()
 		if c.last.err != nil && r.opts.OnError != nil {
 			r.opts.OnError(i, in, c.last.err)

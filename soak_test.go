@@ -84,6 +84,7 @@ func soak(t *testing.T, seed uint64) *ration.Limiter {
 	var observed gauge
 	for _, opt := range []ration.LimiterOption{
 		ration.KeyRate(3, 2*ms), ration.Aging(3 * ms), ration.MaxQueue(1 + r.IntN(20)), ration.MaxQueueWait(15 * ms), ration.RetryBudget(0.2),
+		ration.Adaptive(), ration.Breaker(), ration.KeyQuota(6, 3*ms),
 	} {
 		if r.IntN(5) == 0 {
 			opts = append(opts, opt)
@@ -133,7 +134,7 @@ func soak(t *testing.T, seed uint64) *ration.Limiter {
 	return s.l
 }
 
-var soakPolicy = ration.RetryPolicy{Attempts: 3, Backoff: ration.Fixed(ms)}
+var soakPolicy = ration.RetryPolicy{Attempts: 3, Backoff: ration.Fixed(ms), Hedge: 0.5}
 
 func (s *soaker) view(key string) *ration.Limiter {
 	if key == "" {
@@ -171,6 +172,11 @@ func (s *soaker) call(ctx context.Context, seed uint64, depth int) {
 		var cancel func()
 		ctx, cancel = context.WithTimeout(ctx, time.Duration(r.IntN(20))*ms)
 		defer cancel()
+	}
+	if r.IntN(4) == 0 {
+		var settle func(int)
+		ctx, settle = ration.WithCost(ctx, r.IntN(7))
+		defer settle(r.IntN(7))
 	}
 	key, weight := soakKeys[r.IntN(len(soakKeys))], []int{0, 1, 1, 1, 1, 2}[r.IntN(6)]
 	view, door := s.view(key).Weight(weight), r.IntN(9)

@@ -213,3 +213,48 @@ func TestAStatedQuotaBelongsToItsCredentialAndResource(t *testing.T) {
 		})
 	}
 }
+
+func TestCallsThatReachNoServiceSpendNoStatedQuota(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := &statingAPI{vendor: gitHub, quota: 100, period: time.Hour, latency: quick}
+		tr := &ration.Transport{Base: base(func(req *http.Request) (*http.Response, error) {
+			if a.accepted < 3 {
+				return a.RoundTrip(req)
+			}
+			return reply(200, nil, "X-From-Cache: 1"), nil
+		})}
+		assert.Zero(t, runJob(300, 1, func(i int) bool { return fetch(tr, item(t.Context(), i)) }))
+	})
+}
+
+func TestACountThatStopsNothingIsIgnored(t *testing.T) {
+	for _, lines := range []string{
+		"x-ratelimit-limit-tokens: 9000\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 0s",
+		"x-ratelimit-limit-tokens: 9000\nx-ratelimit-remaining-tokens: 0\nx-ratelimit-reset-tokens: 8760h",
+		"x-ratelimit-limit: 0\nx-ratelimit-remaining: 0\nx-ratelimit-reset: 3600",
+	} {
+		bubble(t, lines, func(t *testing.T) {
+			tr, start := &ration.Transport{Base: base(func(*http.Request) (*http.Response, error) {
+				time.Sleep(100 * ms)
+				return reply(200, nil, strings.Split(lines, "\n")...), nil
+			})}, time.Now()
+			assert.Zero(t, runJob(200, 10, func(i int) bool { return fetch(tr, item(t.Context(), i)) }))
+			assert.Equal(t, 2*time.Second, time.Since(start))
+		})
+	}
+}
+
+func TestTwoModelsOnOneRouteLoseNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		models := []*statingAPI{{vendor: openAI, quota: 30_000}, {vendor: openAI, quota: 2_000_000}}
+		for _, m := range models {
+			m.period, m.latency = time.Minute, quick
+		}
+		tr := &ration.Transport{Base: base(func(req *http.Request) (*http.Response, error) { return models[len(req.URL.RawQuery)].RoundTrip(req) })}
+		assert.Zero(t, runJob(1000, 32, func(i int) bool {
+			req := prompt(t, 500, noHint)
+			req.URL.RawQuery = "x"[:min(i%5, 1)]
+			return fetch(tr, req)
+		}))
+	})
+}

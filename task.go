@@ -202,10 +202,10 @@ func (t *task[T]) proceed(d sched.Decision) (next sched.Decision) {
 	case h == nil && err == nil: // no user code follows the attempt, so this goroutine will be free
 		var c call
 		c.ctx, c.core = t.waiter.Context(), t.queue.Load().core
-		t.attempt(&c, &d, nil, &next)
+		t.value = try(&c, t.open(&d, nil), t.run, &next)
 		err = withCause(c.ctx, c.last.err)
 	case err == nil:
-		t.attempt(&h.call, &d, trace, nil)
+		t.value = tryHedged(&h.call, t.open(&d, trace), t.run)
 		backoff, retry, err = h.call.decide(nil)
 	case h != nil:
 		if trace != nil {
@@ -222,9 +222,10 @@ func (t *task[T]) proceed(d sched.Decision) (next sched.Decision) {
 	return next
 }
 
-func (t *task[T]) attempt(c *call, d *sched.Decision, trace *trace, next *sched.Decision) {
-	pprof.SetGoroutineLabels(c.ctx)
-	t.value = try(c, newPermit(d.Open(), trace), t.run, next)
+// open makes the calling goroutine ready for an attempt.
+func (t *task[T]) open(d *sched.Decision, trace *trace) Permit {
+	pprof.SetGoroutineLabels(t.waiter.Context())
+	return newPermit(d.Open(), trace)
 }
 
 // repanic lets a panic go on before anybody is told that its task has ended. Only Goexit gets past it.

@@ -97,6 +97,9 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 		Size: int(min(req.ContentLength, math.MaxInt32)), MaxWait: cmp.Or(t.Retry.MaxWait, defaultMaxWait),
 		RidesOutages: t.Retry.Attempts == 0,
 	}
+	if t.Retry.Hedge > 0 && httpx.MayRepeat(req) {
+		x.request.Traits.Hedge = t.Retry.Hedge
+	}
 	switch {
 	case t.Key != nil:
 		x.request.Key = t.Key(req)

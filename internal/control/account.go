@@ -36,7 +36,8 @@ func (u *usage) add(other usage, sign float64) {
 }
 
 const (
-	statementsToClose = 3 // fewer may be a mistake
+	statementsToClose = 3                // fewer may be a mistake
+	accountMemory     = 15 * time.Minute // so that a job that runs now and then does not start blind
 	scoutGap          = time.Second
 )
 
@@ -75,32 +76,29 @@ func (a *account) adopt(now Time, calls []*Call) {
 	}
 }
 
-// remove is for a call whose answer states nothing of a.
-func (a *account) remove(call *Call, refund bool) {
+// cancel is for a call that turns out not to count against a.
+func (a *account) cancel(call *Call) {
 	a.pending.add(usageOf(call), -1)
 	for _, b := range a.balances {
-		if refund {
-			b.refund(usageOf(call))
-		} else {
-			b.countAnswered(usageOf(call))
-		}
+		b.refund(usageOf(call))
 	}
 }
 
+// observe takes back the guess at a call, since any statement that is kept from now on has counted it.
 func (a *account) observe(now Time, call *Call, result Result, advice *Advice) {
 	a.statements++
 	a.maxWait = result.MaxWait
 	throttled := result.Outcome == Throttled
-	a.remove(call, throttled)
+	a.cancel(call)
 	for _, count := range result.Quotas.Counts {
 		b := a.balance(count.Name)
+		b.countAnswer(call, count, throttled)
 		if b.isSupersededBy(now, call, count) {
 			b.observe(now, call, count, a.pending)
-		} else if !throttled { // what is known already takes this call into account
-			b.refund(usageOf(call))
 		}
 		if throttled && count.Reset > 0 && b.wasTooLow(call, count) {
 			call.stated.explainsRefusal, advice.Refund, advice.Backoff = true, refundUnderLimit, ShortBackoff
+			advice.History.refusedBy = a
 			if count.IsTokens {
 				advice.History.lacked = max(advice.History.lacked, count.Remaining/count.Limit)
 			}
@@ -130,7 +128,7 @@ func (a *account) spentFor(now Time) (wait time.Duration) {
 
 func (a *account) expiry() (at Time) {
 	for _, b := range a.balances {
-		at = max(at, b.resetAt.Add(evidenceMemory))
+		at = max(at, b.resetAt.Add(accountMemory))
 	}
 	return at
 }

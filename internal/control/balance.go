@@ -7,14 +7,15 @@ import (
 
 // A balance follows one quota between the statements of it.
 type balance struct {
-	Count            // as last stated
-	number      int  // of the call that was told
-	asOf, heard Time // when that call started and was answered
-	resetAt     Time
-	refillRate  float64 // a second
-	level       float64 // what is thought to be left at levelAt, after the calls in flight
-	levelAt     Time
-	answered    usage // since it was last stated
+	Count             // as last stated
+	number       int  // of the call that was told
+	asOf, heard  Time // when that call started and was answered
+	resetAt      Time
+	refillRate   float64 // a second
+	level        float64 // what is thought to be left at levelAt, after the calls in flight
+	levelAt      Time
+	answered     usage // since it was last stated
+	servedAtZero int   // calls in a row that were accepted, and told that nothing is left
 
 	// Sums over recent calls: how far the count fell, what they were guessed to cost, and the square of the surprise.
 	fell, guessed, calls, squaredError float64
@@ -65,10 +66,13 @@ func (b *balance) levelNow(now Time, pending usage) float64 {
 func (b *balance) admit(now Time, call *Call, pending usage) Verdict {
 	short := b.needed(call, pending) - b.levelNow(now, pending)
 	switch {
-	case short <= 0:
+	case short <= 0 || b.servedAtZero >= statementsToClose: // a count that stops nothing means nothing
 		return Verdict{}
-	case b.Refills:
-		return Verdict{At: now.Add(scale(time.Second, short/b.refillRate)).Add(time.Millisecond)}
+	case b.Refills && pending.calls > 0:
+		return Verdict{At: b.refilledBy(now, short)}
+	case b.Refills: // it is full by the reset, and surely too low until it has the least that the call may cost
+		least := min(b.cost(usageOf(call)), b.units(usageOf(call)), b.Limit) - b.levelNow(now, pending)
+		return Verdict{At: min(b.refilledBy(now, short), b.resetAt), Earliest: min(b.refilledBy(now, least), b.resetAt)}
 	case now >= b.resetAt && pending.calls == 0: // only another call can find out more
 		return Verdict{}
 	case now >= b.resetAt: // as an answer will, unless it never comes
@@ -79,25 +83,43 @@ func (b *balance) admit(now Time, call *Call, pending usage) Verdict {
 	return Verdict{At: b.resetAt}
 }
 
+func (b *balance) refilledBy(now Time, amount float64) Time {
+	if amount <= 0 {
+		return 0
+	}
+	return now.Add(scale(time.Second, amount/b.refillRate)).Add(time.Millisecond)
+}
+
 func (b *balance) spend(now Time, u, pending usage) {
 	b.level, b.levelAt = b.levelNow(now, pending)-b.cost(u), now
 }
 
-func (b *balance) refund(u usage)        { b.level += b.cost(u) }
-func (b *balance) countAnswered(u usage) { b.answered.add(u, +1) }
+func (b *balance) refund(u usage) { b.level += b.cost(u) }
+
+func (b *balance) countAnswer(call *Call, count Count, throttled bool) {
+	if !throttled {
+		b.answered.add(usageOf(call), +1)
+	}
+	if b.servedAtZero++; throttled || count.Remaining > 0 {
+		b.servedAtZero = 0
+	}
+}
 
 // isSupersededBy allows for responses that overtake each other.
 func (b *balance) isSupersededBy(now Time, call *Call, count Count) bool {
-	resetAt := now.Add(count.Reset)
-	switch {
-	case b.heard == 0 || call.Start >= b.heard && call.stated.number > b.number:
+	isLater := call.stated.number > b.number
+	if b.heard == 0 || isLater && call.Start >= b.heard {
 		return true
-	case b.Refills:
-		return call.stated.number > b.number && call.Start > b.asOf || call.Start == b.asOf && count.Remaining < b.Remaining
-	case now >= b.resetAt || resetAt.Sub(b.resetAt) > time.Second+now.Sub(call.Start): // it is from a later window
-		return resetAt > now && (resetAt > b.resetAt || count.Remaining > b.Remaining)
 	}
-	return count.Remaining < b.Remaining && b.resetAt.Sub(resetAt) <= time.Second+b.heard.Sub(b.asOf)
+	if b.Refills {
+		return isLater && call.Start > b.asOf || call.Start == b.asOf && count.Remaining < b.Remaining
+	}
+	// Two statements of one window's end may differ by the rounding of a date, and by how long a response took.
+	const rounding = time.Second
+	resetAt := now.Add(count.Reset)
+	isLaterWindow := resetAt.Sub(b.resetAt) > rounding+now.Sub(call.Start)
+	isEarlierWindow := b.resetAt.Sub(resetAt) > rounding+b.heard.Sub(b.asOf)
+	return isLaterWindow || now >= b.resetAt || !isEarlierWindow && count.Remaining < b.Remaining
 }
 
 func (b *balance) observe(now Time, call *Call, count Count, pending usage) {
@@ -107,8 +129,8 @@ func (b *balance) observe(now Time, call *Call, count Count, pending usage) {
 	if b.heard != 0 && (b.Refills || call.Start < b.resetAt && count.Remaining <= b.Remaining) {
 		expected := min(b.Remaining+b.refillRate*call.Start.Sub(b.asOf).Seconds(), b.Limit)
 		b.learnCost(expected - count.Remaining)
-	} else if b.heard == 0 && count.IsTokens && !call.HasCost { // suppose that it was full, until more is known
-		b.fell, b.guessed = count.Limit-count.Remaining, usageOf(call).tokens
+	} else if b.heard == 0 && count.IsTokens && !call.HasCost { // suppose that it was full, and has had half of those in flight
+		b.fell, b.guessed = count.Limit-count.Remaining, usageOf(call).tokens+pending.tokens/2
 	}
 	b.Count, b.number, b.asOf, b.heard, b.resetAt, b.answered = count, call.stated.number, call.Start, now, now.Add(count.Reset), usage{}
 	if count.Refills {
@@ -138,7 +160,7 @@ func (b *balance) learnRefill(now Time) {
 	if b.ResetIsDate {
 		reset += now.Sub(b.asOf)
 	}
-	if missing := b.Limit - b.Remaining; missing > 0 && reset > 0 && (reset >= leastReset || missing >= b.Limit/2) {
+	if missing := b.Limit - b.Remaining; missing > 0 && reset > 0 && (reset >= leastReset || !b.ResetIsDate && missing >= b.Limit/100 || missing >= b.Limit/2) {
 		b.refillRate = missing / reset.Seconds()
 	} else if b.refillRate == 0 {
 		b.refillRate = b.Limit / usualPeriod.Seconds()

@@ -38,20 +38,24 @@ type Traits struct {
 	Size                      int    // in bytes
 	MaxWait                   time.Duration
 
+	Hedge   float64 // the share of calls like this one that may be hedged
+	IsHedge bool
+
 	History History
 }
 
 // NeedControllers reports whether the call asks for any that its key may not have.
-func (t *Traits) NeedControllers() bool { return t.IsRequest }
+func (t *Traits) NeedControllers() bool { return t.IsRequest || t.Hedge > 0 }
 
 // A History is what a call's earlier attempts have shown. The zero value is that of a new call.
 type History struct {
 	firstFailure  Time
 	lastStart     Time
-	passedOver    bool    // the service has turned it away again while accepting others, so the fault may be its own
-	timedOutAlone bool    // and not in a run of calls that did
-	lacked        float64 // the share of a stated token quota that was too little for it
-	held          bool    // for an outage
+	passedOver    bool     // the service has turned it away again while accepting others, so the fault may be its own
+	timedOutAlone bool     // while later calls were accepted
+	refusedBy     *account // whose stated quota explained its last refusal
+	lacked        float64  // the share of a stated token quota that was too little for it
+	held          bool     // for an outage
 }
 
 // A Call is one attempt, from when it asks to start until it is released.
@@ -71,12 +75,15 @@ type Call struct {
 	Prepaid  bool // by the call that it is nested in
 	Reserved int  // for an earlier call in another of the key's queues
 
+	HedgeAfter time.Duration // set when it starts; 0 if it is not to be hedged
+
 	// The rest of the key, as of the moment that is being told.
 	Load Load
 
 	marks        [scopesPerCall]mark
 	charges      []*charge
 	stated       statedMark
+	timed        roundMark
 	healthNumber int // among the attempts that health has seen
 }
 
@@ -90,12 +97,13 @@ type Load struct {
 
 // A Result is what is known when an attempt ends.
 type Result struct {
-	Outcome  Outcome
-	Wait     time.Duration // that the service asked for, before any other call
-	Spread   time.Duration // to add to that, so that clients do not all return at once
-	Quotas   *Statement    // or nil
-	TimedOut bool          // the attempt had its whole Timeout
-	MaxWait  time.Duration // the longest that the caller will wait for the service
+	Outcome    Outcome
+	Wait       time.Duration // that the service asked for, before any other call
+	Spread     time.Duration // to add to that, so that clients do not all return at once
+	Quotas     *Statement    // or nil
+	IsUnjudged bool          // it ran to its end, but the caller has not said how that went
+	TimedOut   bool          // the attempt had its whole Timeout
+	MaxWait    time.Duration // the longest that the caller will wait for the service
 }
 
 // IsPushback reports whether a key that has no controllers needs to hear of r.
@@ -122,16 +130,22 @@ const (
 	scopeBit     Lane = 1 << 1
 	quotaBit     Lane = 1 << 2
 	presumedBit  Lane = 1 << 3
-	patienceBits      = 4
+	adaptiveBit  Lane = 1 << 4
+	patienceBits      = 5
 	laneBits          = 12
 )
 
 // IsHeld reports whether the lane's calls are waiting for an outage to end. That is a back-off, and not a queue.
 func (l Lane) IsHeld() bool { return l&heldBit != 0 }
 
-// forPatience keeps a call that will wait only so long from standing behind one that will wait much longer.
-func (l Lane) forPatience(d time.Duration) Lane {
-	return l | Lane(bits.Len64(uint64(max(d, 1))))<<patienceBits
+// sparing is for a limit that is only a guess, which never kills: it holds a call for a quarter of the time to its deadline,
+// which leaves some for retries. The call gets a lane in which it is behind none that would wait much longer.
+func (v Verdict) sparing(call *Call, lane Lane) Verdict {
+	if call.Deadline == 0 {
+		return Verdict{At: v.At, Lane: lane}
+	}
+	patience := max(call.Deadline.Sub(call.Arrived)/4, 1)
+	return Verdict{At: min(v.At, call.Arrived.Add(patience)), Lane: lane | Lane(bits.Len64(uint64(patience)))<<patienceBits}
 }
 
 // And is the verdict of both controllers.

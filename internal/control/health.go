@@ -44,6 +44,8 @@ const (
 
 func (h *health) Admit(now Time, call *Call) Verdict {
 	switch {
+	case call.IsHedge && h.down:
+		return Verdict{Err: errNoHedge}
 	case h.breaker && h.down && now < h.nextHeld:
 		return Verdict{Err: ErrUnavailable}
 	case h.breaker:

@@ -127,9 +127,8 @@ func (l *learner) admit(call *Call, load Load, lane Lane) Verdict {
 	case peak.isBelow(level):
 		at = max(at, l.nextAbovePeak)
 	}
-	if call.Deadline != 0 && !l.isProven() { // a guess never kills, and leaves time for retries
-		patience := call.Deadline.Sub(call.Arrived) / 4
-		return Verdict{At: min(at, call.Arrived.Add(patience)), Lane: lane.forPatience(patience)}
+	if !l.isProven() {
+		return Verdict{At: at}.sparing(call, lane)
 	}
 	return Verdict{At: at, Lane: lane}
 }
@@ -244,7 +243,19 @@ func (l *learner) refused(now Time, call *Call, m *mark, inFlight int, result Re
 	if l.explains(m) {
 		l.calmUntil = now.Add(min(calmPerWait*result.Wait, longestCalm))
 	}
-	l.cut(now, call, m)
+	if result.TimedOut {
+		l.halveWindow(now, call, m)
+	} else {
+		l.cut(now, call, m)
+	}
+}
+
+// halveWindow is for a timeout, which shows a queue that is full and not one call too many. A few calls are just slow.
+func (l *learner) halveWindow(now Time, call *Call, m *mark) {
+	if (l.seen.excess.refused >= clearExcess/2 || l.seen.isLongRun()) && !l.window.wasCutAfter(call) {
+		level, _ := l.counted(m.levels)
+		l.window.reset(now, max(min(l.window.value, float64(level))/2, 1))
+	}
 }
 
 func (l *learner) cut(now Time, call *Call, m *mark) {

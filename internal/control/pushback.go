@@ -27,11 +27,12 @@ const (
 // pushback is the controller for a service's refusals and named waits. It puts each refusal down to the narrowest
 // scope that explains it, and that scope pauses and learns.
 type pushback struct {
-	learns bool
-	whole  scope
-	scopes container.Map[scopeID, *scope]
-	oldest container.Ring[*scope] // every one of scopes, in the order to think of forgetting them
-	latest *scope                 // the last to be blamed
+	learns     bool
+	isAdaptive bool // another controller acts on timeouts
+	whole      scope
+	scopes     container.Map[scopeID, *scope]
+	oldest     container.Ring[*scope] // every one of scopes, in the order to think of forgetting them
+	latest     *scope                 // the last to be blamed
 
 	until Time
 }
@@ -45,6 +46,9 @@ func scopeIDs(call *Call) [scopesPerCall - 1]scopeID {
 }
 
 func (p *pushback) Admit(now Time, call *Call) (v Verdict) {
+	if call.IsHedge && now < p.whole.seen.lastRefusal.Add(hedgeCalm) {
+		return Verdict{Err: errNoHedge}
+	}
 	if p.latest == nil { // nothing has ever been held back
 		return v
 	}
@@ -133,15 +137,15 @@ func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, ad
 		}
 		return
 	}
-	p.note(now, call, marks, result.Outcome)
-	advice.History.timedOutAlone = result.TimedOut && !p.whole.seen.isLongRun()
+	p.note(now, call, marks, result)
+	advice.History.timedOutAlone = result.TimedOut && keyAccepted > call.Start && !p.isProven()
 
 	r := refusal{scopePassedOver: slices.ContainsFunc(marks, func(m mark) bool { return m.scope.isPassedOver(now, keyAccepted) })}
 	r.abovePeak = p.learns && p.whole.seen.peak.isBelow(call.marks[wholeScope].inFlight)
 	if blamed, evidence := blame(now, call, marks); blamed >= 0 {
 		s, m := marks[blamed].scope, &marks[blamed]
 		sharesWait := !call.Scoped || s.seen.isLongRun() || s.learner != nil && s.learner.explains(m)
-		if p.learns && result.Wait <= result.MaxWait && !r.scopePassedOver {
+		if p.learns && result.Wait <= result.MaxWait && !r.scopePassedOver && !(result.TimedOut && p.isAdaptive) {
 			p.learn(now, call, marks[:blamed+1], result, evidence)
 		}
 		if sharesWait {
@@ -157,14 +161,14 @@ func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, ad
 }
 
 // note gathers a refusal as evidence.
-func (p *pushback) note(now Time, call *Call, marks []mark, outcome Outcome) {
+func (p *pushback) note(now Time, call *Call, marks []mark, result Result) {
 	isNewPair := call.Scoped && !marks[0].scope.wasLatelyRefused(now)
 	for i := range marks {
 		s := marks[i].scope
 		if isNewPair {
 			s.countRefusedPair(now)
 		}
-		s.noteRefusal(now, call, &marks[i], outcome, &p.whole)
+		s.noteRefusal(now, call, &marks[i], result, &p.whole)
 	}
 }
 
@@ -221,7 +225,7 @@ func (p *pushback) released(now Time, call *Call) {
 
 func (p *pushback) Expiry() Time { return p.until }
 
-func (p *pushback) Reset() { *p = pushback{learns: p.learns} }
+func (p *pushback) Reset() { *p = pushback{learns: p.learns, isAdaptive: p.isAdaptive} }
 
 // learned describes the whole key or, if that is not limited, the scope that was last blamed.
 func (p *pushback) learned(now Time) (learned Learned) {

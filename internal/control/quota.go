@@ -7,22 +7,25 @@ type quota struct {
 	Rate
 	charges container.Ring[*charge] // oldest first
 	spent   int
-	running int // of that, the estimates for calls that have not ended
+	open    int // of that, the estimates that may yet be settled
+
+	isSettled bool // its callers do settle, so an estimate stays open after its call
+	closedAt  Time // when one was last taken to stand
 }
 
 type charge struct {
 	quota  *quota // nil once it is too old to count
 	at     Time
 	amount int
-	isOpen bool // it is part of the quota's running
+	isOpen bool // it is part of the quota's open
 }
 
 func (c *charge) set(amount int, isOpen bool) {
 	if c.isOpen {
-		c.quota.running -= c.amount
+		c.quota.open -= c.amount
 	}
 	if isOpen {
-		c.quota.running += amount
+		c.quota.open += amount
 	}
 	c.quota.spent += amount - c.amount
 	c.amount, c.isOpen = amount, isOpen
@@ -33,7 +36,7 @@ func (q *quota) Admit(now Time, call *Call) (v Verdict) {
 		return v
 	}
 	v.At = q.roomAt(min(call.Charge+call.Reserved, q.N))
-	if v.At > now {
+	if v.At > now && call.Arrived >= q.closedAt { // one that was already waiting may be about to see a first settle
 		v.Earliest = q.roomAtBest(call.Charge)
 	}
 	return v
@@ -49,8 +52,8 @@ func (q *quota) roomAt(amount int) (at Time) {
 	return at
 }
 
-// roomAtBest supposes that the estimates for running calls will all come to nothing.
-func (q *quota) roomAtBest(amount int) Time { return q.roomAt(amount - q.running) }
+// roomAtBest supposes that the open estimates will all come to nothing.
+func (q *quota) roomAtBest(amount int) Time { return q.roomAt(amount - q.open) }
 
 func (q *quota) Started(now Time, call *Call) {
 	for q.charges.Len() > 0 && (*q.charges.At(0)).at.Add(q.Per) <= now {
@@ -71,14 +74,15 @@ func (q *quota) dropOldest() {
 	c.quota = nil
 }
 
-func (q *quota) Finished(_ Time, call *Call, result Result, _ *Advice) {
+func (q *quota) Finished(now Time, call *Call, result Result, _ *Advice) {
 	for _, c := range call.charges {
-		if c.quota == q {
+		if c.quota == q && c.isOpen && !q.isSettled {
 			c.set(c.amount, false)
+			q.closedAt = now
 		}
 	}
 	if result.Outcome == Throttled {
-		call.Settle(0)
+		call.correct(0)
 		call.charges = nil
 	}
 }
@@ -94,10 +98,20 @@ func (q *quota) Reset() {
 	for q.charges.Len() > 0 {
 		q.dropOldest()
 	}
+	q.closedAt = 0
 }
 
 // Settle corrects what a call that has started was charged.
 func (c *Call) Settle(actual int) {
+	c.correct(actual)
+	for _, charge := range c.charges {
+		if charge.quota != nil {
+			charge.quota.isSettled = true
+		}
+	}
+}
+
+func (c *Call) correct(actual int) {
 	for _, charge := range c.charges {
 		if charge.quota != nil {
 			charge.set(min(actual, charge.quota.N), false) // more would hold nothing back for longer, and might overflow

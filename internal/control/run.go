@@ -5,12 +5,13 @@ import "time"
 // A run is refusals or failures that come together, with hardly an accepted call among them. It goes by the order in which the
 // calls started, since refusals come back sooner than answers.
 type run struct {
-	first, last int  // the numbers of its first and last refused attempts
-	from, to    Time // and their starts
-	refused     int
-	newCalls    int // first attempts among them; one bad call can be refused many times
-	spread      spread
-	isSolid     bool // it has been long and dense, so a gap is only refusals that have yet to come back
+	first, last   int  // the numbers of its first and last refused attempts
+	from, to      Time // and their starts
+	refused       int
+	newCalls      int // first attempts among them; one bad call can be refused many times
+	spread        spread
+	earlyTimeouts int  // of calls that started with its first
+	isSolid       bool // it has been long and dense, so a gap is only refusals that have yet to come back
 }
 
 const leastDensity = 0.75 // of refusals in a run
@@ -32,6 +33,12 @@ func (r *run) add(number int, call *Call) {
 	}
 	r.spread.add(call)
 	r.isSolid = r.isSolid || r.refused >= fairSample && r.density() >= leastDensity
+}
+
+func (r *run) addTimeout(call *Call, latency time.Duration) {
+	if call.Start.Sub(r.from) <= max(latency, shortestSpell/4) {
+		r.earlyTimeouts++
+	}
 }
 
 func (r *run) isFarBefore(number int) bool {

@@ -30,6 +30,8 @@ const (
 	shortestSpell = 400 * time.Millisecond
 	// largeQuota is so many calls between two spells that running into each costs few refusals.
 	largeQuota = 500
+	// burstOfTimeouts is how many calls above the usual, all timing out, show that a burst has swamped the service.
+	burstOfTimeouts = 64
 )
 
 func (id scopeID) isWhole() bool { return !id.byRoute && !id.byCredential }
@@ -67,6 +69,9 @@ func (s *scope) isPassedOver(now, keyAccepted Time) bool {
 // the service does not say that it is throttling, it takes two spells to show one.
 func (s *scope) isOutage(r *run) bool {
 	isFirst := s.lastSpell == 0 || r.from > s.lastSpell.Add(memory)
+	if r.earlyTimeouts > 2*s.seen.peak.level()+burstOfTimeouts || r.earlyTimeouts > 0 && s.learner != nil && s.learner.since < r.from {
+		return false // the load brought them on
+	}
 	return r.length() >= shortestSpell && (s.seen.total.accepted-s.acceptedThen >= largeQuota || isFirst && !s.seen.throttled)
 }
 
@@ -153,7 +158,7 @@ func (s *scope) countRefusedPair(now Time) {
 }
 
 // noteRefusal only gathers evidence. whole has yet to be told.
-func (s *scope) noteRefusal(now Time, call *Call, m *mark, outcome Outcome, whole *scope) {
+func (s *scope) noteRefusal(now Time, call *Call, m *mark, result Result, whole *scope) {
 	others := whole.seen.total.minus(s.seen.total)
 	if s.seen.excess.refused == 0 {
 		s.others = others
@@ -161,7 +166,7 @@ func (s *scope) noteRefusal(now Time, call *Call, m *mark, outcome Outcome, whol
 	if s != whole {
 		s.seen.compareWithKey(others.minus(s.others).share(max(call.Load.InFlight-s.load.InFlight, 0)), whole.seen.luck())
 	}
-	s.seen.addRefused(now, call, m, outcome)
+	s.seen.addRefused(now, call, m, result)
 	if s.learner == nil {
 		s.seen.addExcess(now, call)
 	}

@@ -11,6 +11,7 @@ type Config struct {
 	Rates, Quotas []Rate
 	RetryBudget   *float64
 	NoLearning    bool
+	Adaptive      bool
 	Breaker       bool
 }
 
@@ -44,6 +45,9 @@ func NewSet(config Config) Set {
 	if config.RetryBudget != nil {
 		s.all = append(s.all, &retryBudget{ratio: *config.RetryBudget})
 	}
+	if config.Adaptive {
+		s.all = append(s.all, newAdaptive())
+	}
 	if config.Breaker {
 		s.all = append(s.all, &health{breaker: true})
 	}
@@ -76,8 +80,18 @@ func (s *Set) Admit(now Time, call *Call) (v Verdict) {
 
 // Rations reports whether one call's start is known to come at another's cost.
 func (s *Set) Rations() bool {
-	p := find[*pushback](s)
-	return s.mostCost > 0 || find[*rateWindow](s) != nil || p != nil && p.isProven()
+	p, a := find[*pushback](s), find[*adaptive](s)
+	return a != nil && a.isEnforced() || s.mostCost > 0 || find[*rateWindow](s) != nil || p != nil && p.isProven()
+}
+
+// SlowRun is how long a call should have left when it starts, if the slower ones take so long. Where a service is known to
+// queue, one that starts with little to spare would often add to the load and then time out.
+func (s *Set) SlowRun(seen time.Duration) time.Duration {
+	const margin = 8
+	if a := find[*adaptive](s); a != nil && a.isProven {
+		return scale(seen, margin)
+	}
+	return seen
 }
 
 // Started tells every controller.
@@ -108,6 +122,9 @@ func (s *Set) Released(now Time, call *Call) {
 
 // PrepareFor adds the controllers that a call asks for, before it starts.
 func (s *Set) PrepareFor(traits *Traits) {
+	if traits.Hedge > 0 && find[*hedging](s) == nil {
+		s.all = append(s.all, new(hedging))
+	}
 	if !traits.IsRequest {
 		return
 	}
@@ -124,7 +141,7 @@ func (s *Set) PrepareFor(traits *Traits) {
 func (s *Set) PrepareForPushback() {
 	if find[*pushback](s) == nil {
 		at := slices.IndexFunc(s.all, func(c Controller) bool { return c == find[*stated](s) }) + 1
-		s.all = slices.Insert(s.all, at, Controller(&pushback{learns: !s.noLearning}))
+		s.all = slices.Insert(s.all, at, Controller(&pushback{learns: !s.noLearning, isAdaptive: find[*adaptive](s) != nil}))
 	}
 }
 
@@ -140,7 +157,7 @@ func (s *Set) Expiry() (at Time) {
 func (s *Set) DropExpired(now Time) {
 	s.all = slices.DeleteFunc(s.all, func(c Controller) bool {
 		switch c := c.(type) {
-		case *pushback, *stated:
+		case *pushback, *stated, *hedging:
 			return c.Expiry() <= now
 		case *health:
 			return c.Expiry() <= now && !c.breaker
@@ -221,6 +238,9 @@ type Learned struct {
 func (s *Set) Learned(now Time) (learned Learned) {
 	if p := find[*pushback](s); p != nil {
 		learned = p.learned(now)
+	}
+	if a := find[*adaptive](s); a != nil && a.lastMove != 0 {
+		learned.Limit = min(cmp.Or(learned.Limit, Unlimited), int(a.limit))
 	}
 	if st := find[*stated](s); st != nil && learned.ResumesIn == 0 {
 		learned.ResumesIn = st.resumesIn(now)

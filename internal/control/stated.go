@@ -10,6 +10,7 @@ import (
 type Statement struct {
 	Resource uint64 // a digest that tells apart the quotas of one credential
 	Counts   []Count
+	PerRoute bool // routes that begin alike do not share them
 }
 
 // A Count is the state of one quota.
@@ -68,6 +69,9 @@ func (s *stated) find(call *Call) (a *account, isPresumed bool) {
 	if s.latest == nil || !call.IsRequest {
 		return nil, false
 	}
+	if a := call.History.refusedBy; a != nil { // one route may lead to several, such as one for each model
+		return a, false
+	}
 	for _, id := range [...]pathID{{call.Credential, call.Route, 0}, {call.Credential, 0, call.Family}} {
 		if a, found := s.paths.get(id); found {
 			return a, false
@@ -108,29 +112,33 @@ func (s *stated) Started(now Time, call *Call) {
 }
 
 func (s *stated) Finished(now Time, call *Call, result Result, advice *Advice) {
-	charged := call.stated.account
-	if result.Quotas == nil {
+	if result.Quotas == nil { // it may never have reached the service; if it did, the next statement will show that
+		_, isPresumed := s.find(call)
+		if charged := call.stated.account; charged != nil {
+			charged.cancel(call)
+			if isPresumed && result.Outcome == Success {
+				s.place(call, nil)
+			}
+		}
 		call.stated.hasEnded = true
-		if charged != nil {
-			charged.remove(call, result.Outcome == Throttled)
-		}
-		if _, isPresumed := s.find(call); charged != nil && isPresumed && result.Outcome == Success {
-			s.place(call, nil)
-		}
 		return
 	}
-	a := s.account(now, call, result.Quotas)
-	if charged = call.stated.account; charged != a {
+	a := s.account(now, call, result.Quotas) // which may take the call in
+	if charged := call.stated.account; charged != a {
 		if charged != nil {
-			charged.remove(call, true)
+			charged.cancel(call)
 		}
 		a.add(now, call, false)
 	}
 	call.stated.hasEnded = true
 	a.observe(now, call, result, advice)
+	s.latest, s.until = a, max(s.until, a.expiry())
+	if result.Quotas.PerRoute {
+		s.paths.put(pathID{call.Credential, call.Route, 0}, a)
+		return
+	}
 	s.place(call, a)
 	s.paths.put(pathID{credential: call.Credential}, a)
-	s.latest, s.until = a, max(s.until, a.expiry())
 }
 
 func (s *stated) place(call *Call, a *account) {

@@ -85,8 +85,8 @@ func (t *traffic) dropUnsettledPeaks() {
 	}
 }
 
-func (t *traffic) addRefused(now Time, call *Call, m *mark, outcome Outcome) {
-	t.lastRefusal, t.throttled = now, outcome == Throttled
+func (t *traffic) addRefused(now Time, call *Call, m *mark, result Result) {
+	t.lastRefusal, t.throttled = now, result.Outcome == Throttled
 	if t.refusedSince == 0 && call.Start >= t.lastAccepted {
 		t.refusedSince = call.Start
 	}
@@ -96,6 +96,9 @@ func (t *traffic) addRefused(now Time, call *Call, m *mark, outcome Outcome) {
 		t.endRun(now)
 	}
 	t.run.add(m.number, call)
+	if result.TimedOut {
+		t.run.addTimeout(call, t.latency)
+	}
 	t.addNotAccepted(call)
 	t.peak.addRefused(now, call, m.inFlight)
 	t.openPeak.addRefused(now, call, m.open)

@@ -17,15 +17,13 @@ const mostCount = 1e15
 // readQuotas returns what a response states, or nil. A response from a cache describes the past.
 func readQuotas(req *http.Request, h http.Header) *control.Statement {
 	var counts []control.Count
-	var resource uint64
+	perRoute := h[routeResourceHeader] != nil
 	for i := range quotaRows {
 		row := &quotaRows[i]
 		if count, ok := row.read(h); ok {
 			count.Name = uint64(i)
 			counts = append(counts, count)
-			if row.perRoute {
-				resource = Route(req)
-			}
+			perRoute = perRoute || row.perRoute
 		}
 	}
 	for _, field := range h["Ratelimit"] {
@@ -34,6 +32,10 @@ func readQuotas(req *http.Request, h http.Header) *control.Statement {
 	if counts == nil || decimal(h.Get("Age")) > 0 || h["X-From-Cache"] != nil {
 		return nil
 	}
+	var resource uint64
+	if perRoute && h[routeResourceHeader] == nil {
+		resource = Route(req)
+	}
 	// Quotas of different sizes are different quotas, such as those of two models.
 	for _, count := range counts {
 		resource = 31*resource + uint64(count.Limit)
@@ -41,7 +43,7 @@ func readQuotas(req *http.Request, h http.Header) *control.Statement {
 	for _, name := range resourceHeaders {
 		resource += maphash.String(seed, h.Get(name))
 	}
-	return &control.Statement{Resource: resource, Counts: counts}
+	return &control.Statement{Resource: resource, Counts: counts, PerRoute: perRoute}
 }
 
 func (r *quotaRow) read(h http.Header) (count control.Count, ok bool) {
@@ -104,12 +106,14 @@ func spentFor(s *control.Statement) (wait time.Duration, isSpent bool) {
 	return wait, isSpent
 }
 
-// usable leaves out windows that do not say when they end. A wait that the response names outranks a spent window's.
+// usable leaves out counts that do not say when they come back. A wait that the response names outranks a spent window's.
 func usable(s *control.Statement, named time.Duration) *control.Statement {
 	if s == nil {
 		return nil
 	}
-	s.Counts = slices.DeleteFunc(s.Counts, func(c control.Count) bool { return !c.Refills && c.Reset == 0 })
+	s.Counts = slices.DeleteFunc(s.Counts, func(c control.Count) bool {
+		return c.Reset == 0 && (!c.Refills || !c.ResetIsDate && c.Remaining < c.Limit)
+	})
 	for i := range s.Counts {
 		if c := &s.Counts[i]; named > 0 && !c.Refills && c.Remaining == 0 {
 			c.Reset = named

@@ -15,6 +15,9 @@ func HasBody(req *http.Request) bool { return req.Body != nil && req.Body != htt
 // IsReplayable reports whether req could be sent again.
 func IsReplayable(req *http.Request) bool { return !HasBody(req) || req.GetBody != nil }
 
+// MayRepeat reports whether req is safe to send again, whatever became of it.
+func MayRepeat(req *http.Request) bool { return isIdempotent(req) && IsReplayable(req) }
+
 func isIdempotent(req *http.Request) bool {
 	switch req.Method {
 	case "", http.MethodGet, http.MethodHead, http.MethodOptions, http.MethodTrace, http.MethodPut, http.MethodDelete:

@@ -3,6 +3,7 @@ package httpx
 import (
 	"hash/maphash"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -32,10 +33,11 @@ func Route(req *http.Request) uint64 {
 // Family is a digest of the first segment of req's path that is not "api" or a version.
 func Family(req *http.Request) uint64 {
 	for segment := range strings.SplitSeq(req.URL.Path, "/") {
-		if looksLikeID(segment) {
-			break
-		}
-		if segment != "" && segment != "api" && !isVersion(segment) {
+		if segment != "api" && !isVersion(segment) && len(segment) > 1 { // X's version is "2"
+			if looksLikeID(segment) {
+				break
+			}
+
 			return maphash.String(seed, segment)
 		}
 	}
@@ -59,6 +61,8 @@ var credentialHeaders = [...]string{
 	"X-Shopify-Access-Token", "Ocp-Apim-Subscription-Key",
 }
 
+var credentialParams = [...]string{"key", "api_key", "apikey", "apiKey", "access_token"}
+
 // Credential is a digest of whom req is from.
 func Credential(req *http.Request) uint64 {
 	var h maphash.Hash
@@ -66,6 +70,11 @@ func Credential(req *http.Request) uint64 {
 	for _, name := range credentialHeaders {
 		for _, value := range req.Header[name] {
 			h.WriteString(withoutSignature(value))
+		}
+	}
+	for param := range strings.SplitSeq(req.URL.RawQuery, "&") {
+		if name, value, _ := strings.Cut(param, "="); slices.Contains(credentialParams[:], name) {
+			h.WriteString(value)
 		}
 	}
 	return h.Sum64()

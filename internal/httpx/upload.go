@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 )
@@ -36,6 +37,13 @@ func (us *Uploads) add(body io.ReadCloser) *upload {
 	u := &upload{body: body, closed: make(chan struct{})}
 	us.all = append(us.all, u)
 	return u
+}
+
+// HaveEnded reports whether there has been a body, and the transport has closed them all.
+func (us *Uploads) HaveEnded() bool {
+	us.mu.Lock()
+	defer us.mu.Unlock()
+	return len(us.all) > 0 && !slices.ContainsFunc(us.all, (*upload).isInUse)
 }
 
 // Stop returns nil once none of the bodies will be read again. If patient, it first lets a short one finish.
@@ -96,6 +104,17 @@ func (u *upload) Close() (err error) {
 		close(u.closed)
 	})
 	return err
+}
+
+func (u *upload) isInUse() bool {
+	select {
+	case <-u.closed:
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		return u.reading
+	default:
+		return true
+	}
 }
 
 // awaitEnd gives a short upload a moment to finish, as stopping it would cost an HTTP/1 connection.

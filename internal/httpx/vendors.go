@@ -45,7 +45,10 @@ var quotaRows = [...]quotaRow{
 }
 
 // resourceHeaders name which of a credential's quotas a response is about: GitHub's and Discord's.
-var resourceHeaders = [...]string{"X-Ratelimit-Resource", "X-Ratelimit-Bucket"}
+var resourceHeaders = [...]string{"X-Ratelimit-Resource", routeResourceHeader}
+
+// routeResourceHeader names a quota that only some routes share.
+const routeResourceHeader = "X-Ratelimit-Bucket"
 
 // shouldRetryHeaders say true or false: OpenAI's and Anthropic's, and Stripe's.
 var shouldRetryHeaders = [...]string{"X-Should-Retry", "Stripe-Should-Retry"}

@@ -180,7 +180,7 @@ func (s *Scheduler) reasonToRefuse(w *Waiter) error {
 	if w.ctx.Err() != nil { // its watch has yet to notice
 		return ContextError(w.ctx)
 	}
-	if w.hasDeadline() && s.line.isContended(w) && w.isTooLate(s.clock.now(), s.slowRun(w.key)) {
+	if w.hasDeadline() && s.line.isContended(w) && w.isTooLate(s.clock.now(), w.key.controls.SlowRun(s.slowRun(w.key))) {
 		return errCannotEnd
 	}
 	return s.checkWeight(w)

@@ -3,6 +3,7 @@ package sched
 import (
 	"context"
 	"sync/atomic"
+	"time"
 
 	"github.com/ration/ration/internal/control"
 )
@@ -124,7 +125,15 @@ func (l *Lease) noteReport(slots int) {
 	l.frame.state.Store(tracked)
 }
 
-// The next three serve a nil lease too.
+// The next four serve a nil lease too.
+
+// HedgeAfter is when a hedge may join the attempt, or 0 if none may.
+func (l *Lease) HedgeAfter() time.Duration {
+	if call := l.call(); call != nil {
+		return call.HedgeAfter
+	}
+	return 0
+}
 
 func (l *Lease) isReported() bool { return l != nil && l.told != nil && l.told.reported }
 

@@ -21,7 +21,7 @@ type loans struct {
 func (ls *loans) makeClaims(w *Waiter) {
 	switch owner := w.node.Item.(type) {
 	case *blockedCall:
-		if owner.parent.lease != nil {
+		if owner.parent.lease != nil && !w.isHedge() { // which never borrows
 			w.setClaims(appendClaims(nil, owner.parent, nil))
 		}
 	case Task:

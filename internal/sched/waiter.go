@@ -165,6 +165,8 @@ func (w *Waiter) priority(aging time.Duration) int {
 	return int(w.node.Rank)
 }
 
+func (w *Waiter) isHedge() bool { return w.extra != nil && w.extra.traits.IsHedge }
+
 func (w *Waiter) hasDeadline() bool { return w.extra != nil && w.extra.deadline != 0 }
 
 // missesDeadline reports whether a start at the given time would be too late.
