@@ -205,3 +205,43 @@ func TestAdaptiveStaysUnderTheConfiguredLimitAndLearnsFromPermits(t *testing.T) 
 		assert.Equal(t, 50, l.Stats().LearnedLimit)
 	})
 }
+
+func TestAdaptiveSparesCallsThatNeedMostOfTheirTime(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(ration.Unlimited, ration.Adaptive())
+		var lost gauge
+		arrivals(100, 5*time.Minute, func(int) {
+			if !within(time.Second, func(ctx context.Context) error { return do(ctx, l, taking(800*ms, nil)) }) {
+				lost.add(1)
+			}
+		})
+		assert.Less(t, lost.started(), 300)
+	})
+}
+
+func TestAdaptiveRecoversFromAHang(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const from, until = 30 * time.Second, 90 * time.Second
+		l, start := ration.NewLimiter(ration.Unlimited, ration.Adaptive()), time.Now()
+		var failures journal[float64]
+		arrivals(100, 3*time.Minute, func(int) {
+			now, needs := time.Since(start), 500*ms
+			if from <= now && now < until {
+				needs = time.Hour
+			}
+			ok := within(2*time.Second, func(ctx context.Context) error { return do(ctx, l, taking(needs, nil)) })
+			if !ok {
+				failures.add(now.Seconds())
+			}
+		})
+		assert.Less(t, quantile(failures.all(), 1), until.Seconds()+3)
+	})
+}
+
+func TestAdaptiveGrowsForAnyWeight(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := ration.NewLimiter(ration.Unlimited, ration.Adaptive()).Weight(5), time.Now()
+		assert.Zero(t, runJob(3000, 50, func(int) bool { return do(t.Context(), l, lasting(20*ms)) == nil }))
+		assert.Less(t, time.Since(start), 4*time.Second)
+	})
+}

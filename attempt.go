@@ -35,6 +35,9 @@ type call struct {
 	refused  bool           // the next attempt could not start
 }
 
+// newStandIn returns a limiter for a call that passesPushback.
+func newStandIn() *Limiter { return NewLimiter(Unlimited, NoLearning()) }
+
 // init copies p. Either l or p may be nil.
 func (c *call) init(ctx context.Context, l *Limiter, p *RetryPolicy) {
 	c.ctx = ctx
@@ -132,7 +135,7 @@ func try[T any](c *call, permit Permit, fn Func[T], next *sched.Decision) (value
 	c.last.judge(err)
 	c.weigh(a)
 	if c.passesPushback && c.last.result.IsPushback() {
-		c.last.result = sched.Result{}
+		c.last.result.Outcome, c.last.result.Wait = control.Overloaded, 0 // which only stops hedges
 	} else if c.core != nil {
 		c.last.markHeard()
 	}
@@ -207,6 +210,9 @@ func (c *call) decide(beforeRetry func() error) (backoff time.Duration, retry bo
 	if c.policy.OnRetry != nil {
 		c.policy.OnRetry(c.attempts, err, wait)
 	}
+	if c.core != nil && c.core.observers != nil {
+		c.tellOfRetry(wait)
+	}
 	if c.advice.LosePlace {
 		c.request.Place = sched.Place{}
 	}
@@ -214,6 +220,14 @@ func (c *call) decide(beforeRetry func() error) (backoff time.Duration, retry bo
 		return 0, true, nil // it sits the pause out in line, so as to be at the front when that ends
 	}
 	return wait + min(c.last.result.Spread, math.MaxInt64-wait), true, nil
+}
+
+func (c *call) tellOfRetry(backoff time.Duration) {
+	err := c.last.err
+	if _, isStatus := errors.AsType[*StatusError](err); c.request.Holder == sched.Response && !isStatus {
+		err = httpx.Redact(err)
+	}
+	c.core.newTrace(c.ctx, &c.request, sched.Priority(c.ctx)).retrying(backoff, err)
 }
 
 var (

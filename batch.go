@@ -39,7 +39,7 @@ func Batch[K comparable, V any](fn func(context.Context, []K) (map[K]V, error), 
 	opts.Retry = opts.Retry.clone()
 	limiter := opts.Limiter
 	if limiter == nil {
-		limiter = NewLimiter(Unlimited)
+		limiter = newStandIn()
 	}
 	b := &batcher[K, V]{fn: fn, opts: opts, queue: &NewPriorityQueue[map[K]V](limiter).queue}
 	return b.lookup

@@ -121,6 +121,7 @@ func (x *exchange) try(permit Permit) {
 	}
 	x.judgeResponse(sent)
 	x.advice = sent.permit.grant.Report(&x.last.result)
+	sent.permit.trace.tell(x.advice.News)
 	returned = true
 	sent.body.Wrap(sent.ctx, x.resp, sent)
 }

@@ -69,7 +69,7 @@ func (f *feed[In]) put(value In, gate *sched.Gate) bool {
 			f.spawn()
 			return true
 		}
-		f.await(&f.room, gate, func() bool { return f.hasRoom() || f.halted() })
+		awaitLending(&f.room, gate, func() bool { return f.hasRoom() || f.halted() })
 	}
 	f.cutShort = true
 	f.mu.Unlock()
@@ -77,24 +77,6 @@ func (f *feed[In]) put(value In, gate *sched.Gate) bool {
 }
 
 func (f *feed[In]) hasRoom() bool { return f.held < f.capacity && f.backlog.Len() < mostReadAhead }
-
-// await is cond.Wait for a goroutine that may have slots to lend. It may also return for no reason. The lock is let
-// go of around the gate, because getting the slots back may mean waiting for a task.
-func (f *feed[In]) await(cond *sync.Cond, gate *sched.Gate, ready func() bool) {
-	if gate == nil {
-		cond.Wait()
-		return
-	}
-	f.mu.Unlock()
-	defer f.mu.Lock()
-	gate.Block(func() {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		if !ready() {
-			cond.Wait()
-		}
-	})
-}
 
 func (f *feed[In]) takeAndUnlock() In {
 	value := f.backlog.Pop()

@@ -81,25 +81,37 @@ func (c *call) runRace(twin *call, after time.Duration, first func(), mayHedge f
 			marker.Run(func() { twin.runHedge(hedge) })
 		}
 	})
-	returned := false
-	defer func() {
-		if !returned || c.last.isAnswer() {
-			r.win(firstSide)
-		}
-		if !timer.Stop() {
-			r.hedgeEnded.Wait()
-		}
-		c.race, hedgeWon = nil, r.hedgeWon
-		if returned && r.panicked != nil {
-			r.panicked.raise()
-		}
-		if hedgeWon {
-			c.last, c.advice = twin.last, twin.advice
+	// A hedge whose first attempt has failed gets a while to finish, but must not hold up the retry for long.
+	const patience = 4
+	grace := time.Duration(0)
+	func() {
+		defer func() { r.end(timer, grace) }()
+		first()
+		if !c.last.isAnswer() {
+			grace = patience * after
 		}
 	}()
-	first()
-	returned = true
-	return false
+	c.race = nil
+	if r.panicked != nil {
+		r.panicked.raise()
+	}
+	if r.hedgeWon {
+		c.last, c.advice = twin.last, twin.advice
+	}
+	return r.hedgeWon
+}
+
+// end follows the first attempt. It returns once the hedge, if its timer has fired, has ended too.
+func (r *race) end(timer *time.Timer, grace time.Duration) {
+	if timer.Stop() {
+		return
+	}
+	if grace == 0 {
+		r.win(firstSide)
+	} else {
+		defer time.AfterFunc(grace, func() { r.win(firstSide) }).Stop()
+	}
+	r.hedgeEnded.Wait()
 }
 
 // runHedge does nothing unless c can start at once. Observers hear only of a hedge that does.
@@ -116,7 +128,7 @@ func (c *call) runHedge(hedge func(Permit)) {
 	}()
 	var t *trace
 	if c.core.observers != nil {
-		t = c.core.newTrace(&c.request, sched.Priority(c.ctx))
+		t = c.core.newTrace(c.ctx, &c.request, sched.Priority(c.ctx))
 	}
 	hedge(newPermit(grant, t))
 	if c.last.isAnswer() {
@@ -145,7 +157,7 @@ func tryHedged[T any](c *call, permit Permit, fn Func[T]) T {
 func wrapHedged[In, Out any](fn func(context.Context, In) (Out, error), l *Limiter, p *RetryPolicy) func(context.Context, In) (Out, error) {
 	standsIn := l == nil
 	if standsIn {
-		l = NewLimiter(Unlimited)
+		l = newStandIn()
 	}
 	return func(ctx context.Context, in In) (out Out, err error) {
 		var c call

@@ -203,3 +203,13 @@ func TestTransportHedgesWhatItCouldRetry(t *testing.T) {
 		})
 	}
 }
+
+func TestAHedgeThatHangsDoesNotHoldUpARetry(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l := ration.NewLimiter(2)
+		warmUp(t, l)
+		call, start := ration.Wrap(ignoringInput(inTurn(taking(15*ms, errBoom), taking(time.Hour, nil), succeed)), l, &hedging), time.Now()
+		assert.NoError(t, errOf(call(t.Context(), 0)))
+		assert.Less(t, time.Since(start), 200*ms)
+	})
+}

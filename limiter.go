@@ -2,6 +2,9 @@ package ration
 
 import (
 	"context"
+	"iter"
+	"maps"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +37,7 @@ type Limiter struct {
 type core struct {
 	scheduler *sched.Scheduler
 	observers []func(Event)
+	whole     *Limiter // the view for events
 }
 
 // Default is a process-wide Limiter with limit 4. It is used only where a caller names it.
@@ -42,7 +46,7 @@ var Default = new(Limiter)
 // NewLimiter returns a Limiter with limit slots. It panics if limit is below 1 and not [Unlimited].
 func NewLimiter(limit int, opts ...LimiterOption) *Limiter {
 	must(checkLimit("limit", limit))
-	return &Limiter{shared: newCore(limit, opts)}
+	return newCore(limit, opts).whole
 }
 
 func (l *Limiter) core() *core {
@@ -140,6 +144,18 @@ type Stats struct {
 
 // Stats describes the key on a Key view, and otherwise the total.
 func (l *Limiter) Stats() Stats { return publicStats(l.core().scheduler.Stats(l.target())) }
+
+// Keys is a snapshot of the keys that are in use or remembered, in order. Any view gives them all.
+func (l *Limiter) Keys() iter.Seq2[string, Stats] {
+	all := l.core().scheduler.Keys()
+	return func(yield func(string, Stats) bool) {
+		for _, key := range slices.Sorted(maps.Keys(all)) {
+			if !yield(key, publicStats(all[key])) {
+				return
+			}
+		}
+	}
+}
 
 func publicStats(s sched.Stats) Stats {
 	if s.Limit == sched.Unlimited {

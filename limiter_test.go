@@ -473,6 +473,10 @@ func TestEvents(t *testing.T) {
 		l = ration.NewLimiter(1, ration.Observe(func(e ration.Event) {
 			l.Stats() // would deadlock under the lock
 			if e.Key == "k" {
+				assert.Same(t, l, e.Limiter)
+				assert.NotNil(t, e.Context)
+				assert.Equal(t, 1, e.Attempt)
+				e.Limiter, e.Context, e.Attempt = nil, nil, 0
 				events.add(e)
 			}
 		}))

@@ -24,6 +24,15 @@ const (
 // waiting for it. It is the one case in which a limit may be exceeded. See docs/limiter.md on nesting.
 const ForcedLoan EventKind = "forced loan"
 
+// These are about a call between its attempts, or about its key. Each of the last three has a Reason.
+const (
+	Retrying  EventKind = "retrying"  // the attempt has failed with Err, and another follows after Backoff
+	Hedged    EventKind = "hedged"    // just before Started, for an attempt that is a hedge
+	Learned   EventKind = "learned"   // the key has been paused, or its learned limit has changed by half or more
+	Down      EventKind = "down"      // the key's calls keep failing; only under a Transport or a Breaker
+	Recovered EventKind = "recovered" // it is no longer down
+)
+
 // An Event is one step of one attempt on a Limiter.
 type Event struct {
 	Kind     EventKind
@@ -32,6 +41,12 @@ type Event struct {
 	Waited   time.Duration // for a slot; zero when Queued
 	Ran      time.Duration // when Finished
 	Err      error         // why it was Refused (ErrQueueFull for TryAcquire), or how it Finished: an error or a *PanicError
+
+	Context context.Context // the call's, which may have ended
+	Attempt int             // counted from 1; a hedge has the number of the attempt that it joins
+	Backoff time.Duration   // when Retrying
+	Reason  string          // in words, for people
+	Limiter *Limiter        // whose event it is, without a key or a weight
 }
 
 // Observe calls fn for every [Event], on the goroutine concerned and under no lock, so fn must be safe for
@@ -42,26 +57,48 @@ func Observe(fn func(Event)) LimiterOption {
 	return option(func(s *settings) { s.observers = append(s.observers, fn) })
 }
 
-// Log writes every [Event] to logger: refusals and forced loans at warning level and the rest at debug level.
+// Log writes every [Event] to logger, with the call's context. Refusals, forced loans and Down are warnings, Learned and
+// Recovered are at info level, and the rest at debug level.
 func Log(logger *slog.Logger) LimiterOption {
 	must(checkNotNil("logger", logger == nil))
 	return Observe(func(e Event) {
-		level := slog.LevelDebug
-		if e.Kind == Refused || e.Kind == ForcedLoan {
-			level = slog.LevelWarn
+		if level := e.Kind.level(); logger.Enabled(e.Context, level) {
+			logger.LogAttrs(e.Context, level, "ration: "+string(e.Kind), e.attrs()...)
 		}
-		if !logger.Enabled(context.Background(), level) {
-			return
-		}
-		attrs := []slog.Attr{slog.String("key", e.Key), slog.Int("priority", e.Priority), slog.Duration("waited", e.Waited)}
-		if e.Kind == Finished {
-			attrs = append(attrs, slog.Duration("ran", e.Ran))
-		}
-		if e.Err != nil {
-			attrs = append(attrs, slog.Any("error", e.Err))
-		}
-		logger.LogAttrs(context.Background(), level, "ration: "+string(e.Kind), attrs...)
 	})
+}
+
+func (k EventKind) level() slog.Level {
+	switch k {
+	case Refused, ForcedLoan, Down:
+		return slog.LevelWarn
+	case Learned, Recovered:
+		return slog.LevelInfo
+	}
+	return slog.LevelDebug
+}
+
+func (e *Event) attrs() []slog.Attr {
+	attrs := []slog.Attr{slog.String("key", e.Key)}
+	if e.Reason != "" {
+		return append(attrs, slog.String("reason", e.Reason))
+	}
+	attrs = append(attrs, slog.Int("priority", e.Priority))
+	if e.Kind == Retrying {
+		attrs = append(attrs, slog.Duration("backoff", e.Backoff))
+	} else {
+		attrs = append(attrs, slog.Duration("waited", e.Waited))
+	}
+	if e.Kind == Finished {
+		attrs = append(attrs, slog.Duration("ran", e.Ran))
+	}
+	if e.Attempt > 1 {
+		attrs = append(attrs, slog.Int("attempt", e.Attempt))
+	}
+	if e.Err != nil {
+		attrs = append(attrs, slog.Any("error", e.Err))
+	}
+	return attrs
 }
 
 // A trace tells the observers about one attempt.
@@ -69,17 +106,45 @@ type trace struct {
 	observers []func(Event)
 	event     Event        // what all its events have in common
 	since     control.Time // when it arrived or, later, when it started
+	isHedge   bool
 }
 
-func (c *core) newTrace(r *sched.Request, priority int) *trace {
-	return &trace{observers: c.observers, event: Event{Key: r.Key, Priority: priority}, since: sched.Now()}
+func (c *core) newTrace(ctx context.Context, r *sched.Request, priority int) *trace {
+	event := Event{Key: r.Key, Priority: priority, Context: ctx, Attempt: max(r.Attempt, 1), Limiter: c.whole}
+	return &trace{observers: c.observers, event: event, since: sched.Now(), isHedge: r.Traits.IsHedge}
 }
 
 func (t *trace) emit(kind EventKind, ran time.Duration, err error) {
 	e := t.event
 	e.Kind, e.Ran, e.Err = kind, ran, err
+	t.send(e)
+}
+
+func (t *trace) send(e Event) {
 	for _, observe := range t.observers {
 		observe(e)
+	}
+}
+
+func (t *trace) retrying(backoff time.Duration, err error) {
+	e := t.event
+	e.Kind, e.Backoff, e.Err = Retrying, backoff, err
+	t.send(e)
+}
+
+// tell does nothing if there is no news, as there is none without observers.
+func (t *trace) tell(news *control.News) {
+	if news == nil {
+		return
+	}
+	for _, item := range [...]struct {
+		kind   EventKind
+		reason string
+	}{{Down, news.Down}, {Recovered, news.Recovered}, {Learned, news.Learned}} {
+		if e := t.event; item.reason != "" {
+			e.Kind, e.Reason = item.kind, item.reason
+			t.send(e)
+		}
 	}
 }
 
@@ -99,6 +164,9 @@ func (t *trace) started(forced bool) {
 	t.endWait()
 	if forced {
 		t.emit(ForcedLoan, 0, nil)
+	}
+	if t.isHedge {
+		t.emit(Hedged, 0, nil)
 	}
 	t.emit(Started, 0, nil)
 }

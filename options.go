@@ -34,7 +34,10 @@ func newCore(limit int, opts []LimiterOption) *core {
 		must(checkNotNil("an option", opt == nil))
 		opt.apply(&s)
 	}
-	return &core{scheduler: sched.New(s.Config), observers: s.observers}
+	s.EachKey.Observed, s.Keyless.Observed = s.observers != nil, s.observers != nil
+	c := &core{scheduler: sched.New(s.Config), observers: s.observers}
+	c.whole = &Limiter{shared: c}
+	return c
 }
 
 // Rate lets at most n calls start in any span of per. Every attempt counts once, whatever its weight, and so does

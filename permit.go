@@ -49,7 +49,7 @@ func (c *core) acquire(ctx context.Context, r *sched.Request) (Permit, error) {
 		grant, err := c.scheduler.Acquire(ctx, r, nil)
 		return Permit{grant: grant}, err
 	}
-	t := c.newTrace(r, sched.Priority(ctx))
+	t := c.newTrace(ctx, r, sched.Priority(ctx))
 	grant, err := c.scheduler.Acquire(ctx, r, t.queued)
 	if err != nil {
 		t.refused(err)
@@ -105,6 +105,7 @@ func (p *Permit) finish(v *verdict, next *sched.Decision) (advice control.Advice
 	advice = p.grant.Finish(&v.result, next)
 	if p.trace != nil {
 		p.trace.finished(v.err)
+		p.trace.tell(advice.News)
 	}
 	return advice
 }

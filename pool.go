@@ -162,3 +162,21 @@ func (p *pool) outcome(skipped bool) error {
 	}
 	return p.err
 }
+
+// awaitLending is cond.Wait for a goroutine that may have slots to lend. It may also return for no reason. The lock is let
+// go of around the gate, because getting the slots back may mean waiting for a task.
+func awaitLending(cond *sync.Cond, gate *sched.Gate, ready func() bool) {
+	if gate == nil {
+		cond.Wait()
+		return
+	}
+	cond.L.Unlock()
+	defer cond.L.Lock()
+	gate.Block(func() {
+		cond.L.Lock()
+		defer cond.L.Unlock()
+		if !ready() {
+			cond.Wait()
+		}
+	})
+}

@@ -85,6 +85,16 @@ var fanOuts = []fanOut{
 		}
 		return nil
 	}},
+	{"Group", true, func(ctx context.Context, n, limit int, task step) error {
+		if limit < 1 && limit != ration.Unlimited { // NewGroup has no error to return
+			return errOf(ration.Map(ctx, upTo(n), limit, valued(task)))
+		}
+		g, ctx := ration.NewGroup(ctx, limit)
+		for i := range n {
+			g.Go(ctx, func(ctx context.Context) error { return task(ctx, i) })
+		}
+		return g.Wait()
+	}},
 	{"Walk", true, func(ctx context.Context, n, limit int, task step) error {
 		return ration.Walk(ctx, upTo(n), limit, func(ctx context.Context, i int) ([]int, error) { return nil, task(ctx, i) })
 	}},

@@ -133,7 +133,7 @@ func (s *streamSource[In, Out]) exchange(spent []result[Out]) (ready []result[Ou
 	s.followConsumer()
 	s.wakeReader()
 	for !s.hasNews() {
-		s.await(&s.finished, s.gate, s.hasNews)
+		awaitLending(&s.finished, s.gate, s.hasNews)
 	}
 	if s.failed.Load() { // only a panic fails a stream while it is being consumed
 		return ready, false

@@ -114,7 +114,7 @@ func (t *task[T]) enqueue(q *queue, r *sched.Request, priority int, join func() 
 		return
 	}
 	h := t.hooks()
-	trace := h.beginAnnouncing(q.core.newTrace(r, priority))
+	trace := h.beginAnnouncing(q.core.newTrace(h.call.ctx, r, priority))
 	defer h.endAnnouncing()
 	if join() {
 		trace.queued()
@@ -154,7 +154,7 @@ func (h *taskHooks) takeDecision(d sched.Decision) (t *trace, taken bool) {
 	}
 	t, h.trace = h.trace, nil
 	if t == nil && h.call.core.observers != nil { // it was refused during its back-off
-		t = h.call.core.newTrace(&h.call.request, d.Priority)
+		t = h.call.core.newTrace(h.call.ctx, &h.call.request, d.Priority)
 	}
 	if t != nil {
 		t.setPriority(d.Priority)

@@ -3,6 +3,7 @@ package ration
 import (
 	"cmp"
 	"fmt"
+	"iter"
 	"math"
 	"net/http"
 	"sync"
@@ -76,6 +77,12 @@ func (t *Transport) init() {
 func (t *Transport) CloseIdleConnections() {
 	t.once.Do(t.init)
 	httpx.CloseIdleConnections(t.base)
+}
+
+// Keys is [Limiter.Keys] for t's limiter, which may be its own.
+func (t *Transport) Keys() iter.Seq2[string, Stats] {
+	t.once.Do(t.init)
+	return t.limiter.Keys()
 }
 
 // RoundTrip implements [http.RoundTripper]. If the request's context ends while it waits or backs off, the error

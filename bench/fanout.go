@@ -90,6 +90,8 @@ func fanOutSuite(ctx context.Context) {
 		empty.row("All", empty.all, "conc iter.Mapper", empty.concAll, 1.1),
 		empty.row("Map", empty.mapped, "conc iter.Mapper", empty.concMap, 1.1),
 		empty.row("Each", empty.each, "errgroup", empty.errgroupEach, 0),
+		empty.row("Group", empty.grouped, "errgroup", empty.errgroupEach, 2),
+		yielding.row("Group, yielding", yielding.grouped, "errgroup", yielding.errgroupEach, 2),
 		empty.row("Consume", empty.consume, "errgroup", empty.errgroupConsume, 0),
 		empty.row("Stream", empty.stream, "rill OrderedMap", empty.rillStream, 0),
 		empty.row("Walk", empty.walk, "errgroup with TryGo", empty.errgroupWalk, 0),
@@ -105,6 +107,14 @@ func (f *fanOut) all()     { get(ration.All(f.ctx, f.fns, f.limit)) }
 func (f *fanOut) mapped()  { get(ration.Map(f.ctx, f.in, f.limit, f.task)) }
 func (f *fanOut) each()    { check(ration.Each(f.ctx, slices.Values(f.in), f.limit, f.effect)) }
 func (f *fanOut) consume() { check(ration.Consume(f.ctx, f.channel(), f.limit, f.effect)) }
+
+func (f *fanOut) grouped() {
+	g, ctx := ration.NewGroup(f.ctx, f.limit)
+	for _, n := range f.in {
+		g.Go(ctx, func(ctx context.Context) error { return f.effect(ctx, n) })
+	}
+	check(g.Wait())
+}
 
 func (f *fanOut) stream() {
 	for _, err := range ration.Stream(f.ctx, slices.Values(f.in), f.limit, f.task) {

@@ -23,11 +23,16 @@ func (r *Ring[T]) Push(value T) {
 
 // Pop removes the value at the front. r must not be empty.
 func (r *Ring[T]) Pop() T {
-	var zero T
 	cell := r.At(0)
-	value := *cell
-	*cell = zero
 	r.head = (r.head + 1) & (len(r.cells) - 1)
+	return r.take(cell)
+}
+
+// PopLast removes the value at the back. r must not be empty.
+func (r *Ring[T]) PopLast() T { return r.take(r.At(r.size - 1)) }
+
+func (r *Ring[T]) take(cell *T) (value T) {
+	value, *cell = *cell, value
 	r.size--
 	if len(r.cells) > smallSize && r.size < len(r.cells)/4 {
 		r.resize(len(r.cells) / 2)

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -9,6 +10,11 @@ import (
 //
 // It times a round of calls at one limit, moves the limit, and times another. If latency moved in step with the calls in
 // flight, the higher limit only added to a queue. If not, it got more done.
+//
+//	after     if there was a queue          if not
+//	up        backDown; down if unproven    up
+//	down      down, and it is proven        backUp
+//	back      rest, and then up or down     the same; up at once if unproven
 type adaptive struct {
 	limit       float64
 	round, last round
@@ -21,7 +27,12 @@ type adaptive struct {
 
 	dispersion float64       // of recent calls' times; one round may be too few to show it
 	latency    time.Duration // typical of the last round
+	unqueued   time.Duration // the least of any round, since a lower limit last failed to cut it
+	deadRounds int           // in a row, in which every call was late
 	lastMove   Time          // when a call last started or ended
+
+	working     float64 // the limit in the last round that was mostly answered; 0 once it has been gone back to
+	mayBeOutage bool    // it has started afresh since that round
 }
 
 // A move is how the limit came to be what it is in this round.
@@ -37,15 +48,16 @@ const (
 )
 
 const (
-	firstLimit   = 8
-	smallStep    = 1.4
-	largeStep    = 2.0 // after a move that helped, and until there has been a queue
-	restRounds   = 4
-	upsToADown   = 3
-	risesToDoubt = 3   // after more than this many, the queue may have gone
-	mostSpared   = 4   // times the limit; calls in flight, up to which a guess spares those with deadlines
-	queueShare   = 0.8 // of a step; latency that moves this much is a queue
-	leastChange  = 1.1 // in the calls in flight, for two rounds to be compared
+	firstLimit    = 8
+	smallStep     = 1.4
+	largeStep     = 2.0 // after a move that helped, and until there has been a queue
+	restRounds    = 4
+	deadToRestart = 3
+	upsToADown    = 3
+	risesToDoubt  = 3   // after more than this many, the queue may have gone
+	mostSpared    = 4   // times the limit; calls in flight, up to which a guess spares those with deadlines
+	queueShare    = 0.8 // of a step; latency that moves this much is a queue
+	leastChange   = 1.1 // in the calls in flight, for two rounds to be compared
 )
 
 func newAdaptive() *adaptive { return &adaptive{limit: firstLimit} }
@@ -60,7 +72,7 @@ func (a *adaptive) Admit(now Time, call *Call) Verdict {
 	}
 	v := Verdict{At: a.lastMove.Add(max(time.Second, 8*a.latency))}
 	if !a.isEnforced() && float64(call.Load.InFlight) < mostSpared*a.limit {
-		v = v.sparing(call, adaptiveBit)
+		v = v.sparing(call, max(a.latency, a.round.latency()), adaptiveBit)
 	}
 	return v.laned(now)
 }
@@ -69,20 +81,17 @@ func (a *adaptive) Started(now Time, call *Call) {
 	a.lastMove = now
 	if call.Slots > 0 {
 		level := call.Load.InFlight + call.Slots
-		call.timed = a.round.add(now, level, float64(level+1) > a.limit, a.latency)
+		call.timed = a.round.add(now, level, float64(level+call.Slots) > a.limit, a.latency)
 	}
 }
 
 func (a *adaptive) Finished(now Time, call *Call, result Result, _ *Advice) {
 	a.lastMove = now
-	// A failure that comes quickly says nothing of a queue.
-	// Nor does the deadline of a call that spent most of its time in line.
-	switch isLate := result.TimedOut || call.Deadline != 0 && now >= call.Deadline && now.Sub(call.Start) >= call.Start.Sub(call.Arrived); {
-	case call.timed.level == 0 || call.timed.round != a.round.from:
-	case result.Outcome == Success || result.IsUnjudged || isLate:
-		a.round.addTime(now, call, isLate)
-	default:
-		a.round.drop(call)
+	if a.mayBeOutage && result.Outcome == Success && now.Sub(call.Start) <= scale(a.unqueued, smallStep) {
+		a.resume()
+	}
+	if a.round.has(call) {
+		a.time(now, call, result)
 	}
 	if a.round.isComplete(now) {
 		a.round.cutOff(now)
@@ -90,15 +99,44 @@ func (a *adaptive) Finished(now Time, call *Call, result Result, _ *Advice) {
 	}
 }
 
+// resume goes back to the limit from before an outage. If that was overload after all, it will not do so a second time.
+func (a *adaptive) resume() {
+	*a = adaptive{limit: a.working, dispersion: a.dispersion, latency: a.unqueued, unqueued: a.unqueued, lastMove: a.lastMove}
+}
+
+func (a *adaptive) time(now Time, call *Call, result Result) {
+	took, usual := now.Sub(call.Start), cmp.Or(a.unqueued, a.round.latency())
+	switch isPastDeadline := call.Deadline != 0 && now >= call.Deadline; {
+	case isPastDeadline && took <= scale(usual, smallStep): // it was the wait in line that used up its time
+		a.round.addTime(call, max(took, usual), false)
+	case isPastDeadline || result.TimedOut:
+		a.round.addTime(call, took, true)
+	case result.Outcome == Success || result.IsUnjudged:
+		a.round.addAnswer(call, took)
+	default: // other failures say nothing of a queue
+		a.round.drop(call)
+	}
+}
+
 func (a *adaptive) endRound(inFlight int) {
 	r := a.round
 	a.dispersion = max(r.times.dispersion(), a.dispersion+(r.times.dispersion()-a.dispersion)/4)
+	a.deadRounds++
+	if !r.isAllLate() {
+		a.deadRounds = 0
+	}
+	if r.isMostlyAnswered() {
+		a.working, a.mayBeOutage = a.limit, false
+	}
 	wasRepeat := a.move == again
 	a.move, a.limit = a.nextMove(&r)
 	if a.move == down && !a.isProven && !wasRepeat && float64(inFlight) > largeStep*r.level() {
 		a.move, a.limit = again, float64(inFlight)
 	}
 	a.limit = max(a.limit, 1)
+	if !r.isMostlyLate() && (a.unqueued == 0 || a.move == backUp || r.latency() < a.unqueued) {
+		a.unqueued = r.latency()
+	}
 	a.last, a.latency = r, r.latency()
 	a.round = round{size: roundSize(a.step(), a.dispersion)}
 }
@@ -113,6 +151,9 @@ func (a *adaptive) step() float64 {
 func (a *adaptive) nextMove(r *round) (move, float64) {
 	level := r.level()
 	switch {
+	case a.deadRounds >= deadToRestart: // fewer calls have not helped, so it may be an outage
+		a.isProven, a.mayBeOutage = false, a.working > 0
+		return rest, firstLimit
 	case r.isMostlyLate(): // their times are cut short, and so show nothing
 		a.isProven, a.rises = true, 0
 		return backDown, min(level, a.limit) / largeStep

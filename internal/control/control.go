@@ -138,13 +138,13 @@ const (
 // IsHeld reports whether the lane's calls are waiting for an outage to end. That is a back-off, and not a queue.
 func (l Lane) IsHeld() bool { return l&heldBit != 0 }
 
-// sparing is for a limit that is only a guess, which never kills: it holds a call for a quarter of the time to its deadline,
+// sparing is for a limit that is only a guess, which never kills: it holds a call for a quarter of the time that it can spare,
 // which leaves some for retries. The call gets a lane in which it is behind none that would wait much longer.
-func (v Verdict) sparing(call *Call, lane Lane) Verdict {
+func (v Verdict) sparing(call *Call, latency time.Duration, lane Lane) Verdict {
 	if call.Deadline == 0 {
 		return Verdict{At: v.At, Lane: lane}
 	}
-	patience := max(call.Deadline.Sub(call.Arrived)/4, 1)
+	patience := max((call.Deadline.Sub(call.Arrived)-latency)/4, 1)
 	return Verdict{At: min(v.At, call.Arrived.Add(patience)), Lane: lane | Lane(bits.Len64(uint64(patience)))<<patienceBits}
 }
 
@@ -174,6 +174,7 @@ type Advice struct {
 
 	Backoff   Backoff
 	LosePlace bool  // a retry should join the back of the line
+	News      *News // or nil
 	Stop      error // why there should be no retry, or nil
 }
 

@@ -128,7 +128,7 @@ func (l *learner) admit(call *Call, load Load, lane Lane) Verdict {
 		at = max(at, l.nextAbovePeak)
 	}
 	if !l.isProven() {
-		return Verdict{At: at}.sparing(call, lane)
+		return Verdict{At: at}.sparing(call, l.seen.latency, lane)
 	}
 	return Verdict{At: at, Lane: lane}
 }

@@ -138,7 +138,7 @@ func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, ad
 		return
 	}
 	p.note(now, call, marks, result)
-	advice.History.timedOutAlone = result.TimedOut && keyAccepted > call.Start && !p.isProven()
+	advice.History.timedOutAlone = result.TimedOut && keyAccepted > call.Start
 
 	r := refusal{scopePassedOver: slices.ContainsFunc(marks, func(m mark) bool { return m.scope.isPassedOver(now, keyAccepted) })}
 	r.abovePeak = p.learns && p.whole.seen.peak.isBelow(call.marks[wholeScope].inFlight)

@@ -13,6 +13,7 @@ type round struct {
 	calls     int
 	full      int // of those, the ones that filled the limit
 	late      int
+	answered  int
 	isClosed  bool
 	lastStart Time
 
@@ -34,7 +35,7 @@ func (r *round) add(now Time, level int, isFull bool, latency time.Duration) rou
 	if r.from == 0 {
 		r.from = now
 	}
-	r.isClosed = r.isClosed || r.calls >= max(r.size, leastRound) && now.Sub(r.from) >= max(latency, r.latency()) && r.times.count > 0
+	r.isClosed = r.isClosed || (r.calls >= max(r.size, leastRound) || r.isAllLate() && r.late >= level) && now.Sub(r.from) >= max(latency, r.latency()) && r.times.count > 0
 	if r.isClosed {
 		return roundMark{}
 	}
@@ -47,13 +48,18 @@ func (r *round) add(now Time, level int, isFull bool, latency time.Duration) rou
 	return roundMark{r.from, level}
 }
 
-func (r *round) addTime(now Time, call *Call, isLate bool) {
+func (r *round) addTime(call *Call, took time.Duration, isLate bool) {
 	r.openSince -= call.Start.Sub(r.from).Seconds()
 	r.levels.add(math.Log(float64(call.timed.level)))
-	r.times.add(max(now.Sub(call.Start), time.Microsecond).Seconds())
+	r.times.add(max(took, time.Microsecond).Seconds())
 	if isLate {
 		r.late++
 	}
+}
+
+func (r *round) addAnswer(call *Call, took time.Duration) {
+	r.addTime(call, took, false)
+	r.answered++
 }
 
 func (r *round) drop(call *Call) {
@@ -75,8 +81,11 @@ func (r *round) cutOff(now Time) {
 	}
 }
 
-func (r *round) isFull() bool       { return 4*r.full >= r.calls }
-func (r *round) isMostlyLate() bool { return 2*r.late > r.times.count }
+func (r *round) has(call *Call) bool    { return call.timed.level > 0 && call.timed.round == r.from }
+func (r *round) isAllLate() bool        { return r.late > 0 && r.late == r.levels.count }
+func (r *round) isFull() bool           { return 4*r.full >= r.calls }
+func (r *round) isMostlyLate() bool     { return 2*r.late > r.times.count }
+func (r *round) isMostlyAnswered() bool { return 2*r.answered > r.times.count }
 
 func (r *round) level() float64         { return math.Exp(r.levels.mean) }
 func (r *round) latency() time.Duration { return scale(time.Second, r.times.mean) }

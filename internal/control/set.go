@@ -11,6 +11,7 @@ type Config struct {
 	Rates, Quotas []Rate
 	RetryBudget   *float64
 	NoLearning    bool
+	Observed      bool // so that Advice has News
 	Adaptive      bool
 	Breaker       bool
 }
@@ -27,7 +28,8 @@ func (c *Config) AddQuota(n int, per time.Duration) {
 type Set struct {
 	all        []Controller
 	noLearning bool
-	mostCost   int // 0 without quotas
+	reporter   *reporter // nil unless it is observed
+	mostCost   int       // 0 without quotas
 }
 
 // NewSet returns the controllers that config asks for.
@@ -44,6 +46,9 @@ func NewSet(config Config) Set {
 	}
 	if config.RetryBudget != nil {
 		s.all = append(s.all, &retryBudget{ratio: *config.RetryBudget})
+	}
+	if config.Observed {
+		s.reporter = new(reporter)
 	}
 	if config.Adaptive {
 		s.all = append(s.all, newAdaptive())
@@ -111,6 +116,12 @@ func (s *Set) Finished(now Time, call *Call, result Result, advice *Advice) {
 	for _, c := range s.all {
 		c.Finished(now, call, result, advice)
 	}
+	if s.reporter != nil {
+		h := find[*health](s)
+		if news := s.reporter.news(now, s.Learned(now), h != nil && h.down, result); news != (News{}) {
+			advice.News = new(news)
+		}
+	}
 }
 
 // Released is told when a call that started has given back its slots.
@@ -172,6 +183,9 @@ func (s *Set) Reset() {
 		c.Reset()
 	}
 	s.DropExpired(0)
+	if s.reporter != nil {
+		*s.reporter = reporter{}
+	}
 }
 
 func (s *Set) window(per time.Duration) *rateWindow {

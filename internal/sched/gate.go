@@ -48,6 +48,17 @@ func NewGate(ctx context.Context) (context.Context, *Gate) {
 	return &g.ctx, g
 }
 
+// Outside is for a context that is made from the tasks', but is for the caller's own use.
+func (g *Gate) Outside(ctx context.Context) context.Context {
+	if g == nil {
+		return ctx
+	}
+	c := new(valuesContext)
+	c.init(ctx, valuesOf(ctx))
+	c.setFrame(g.caller)
+	return c
+}
+
 // Marker is the one to run the fan-out's tasks under.
 func (g *Gate) Marker() Marker {
 	if g == nil {

@@ -154,15 +154,30 @@ type Stats struct {
 
 // Stats describes t's key if it has one, and otherwise the total.
 func (s *Scheduler) Stats(t Target) (stats Stats) {
-	s.update(t, func(k *key, p *pool) {
-		stats = Stats{Limit: p.limit, Running: p.running, Waiting: p.waiting, Paused: p.paused}
-		if k.controls.Empty() {
-			return
+	s.update(t, func(k *key, p *pool) { stats = s.stats(k, p) })
+	return stats
+}
+
+// Keys describes every key that is in use, or of which something is remembered.
+func (s *Scheduler) Keys() map[string]Stats {
+	s.lock()
+	defer s.unlock()
+	all := map[string]Stats{}
+	for k := range s.keys.named.Values {
+		if k.inUse() || k.expiry.Queued() {
+			all[k.name] = s.stats(k, &k.pool)
 		}
+	}
+	return all
+}
+
+func (s *Scheduler) stats(k *key, p *pool) Stats {
+	stats := Stats{Limit: p.limit, Running: p.running, Waiting: p.waiting, Paused: p.paused}
+	if !k.controls.Empty() {
 		stats.Learned = k.controls.Learned(s.clock.now())
 		stats.Learned.Limit = min(stats.Learned.Limit, k.limit, s.total.limit)
 		stats.Learned.Rate = min(stats.Learned.Rate, k.controls.PerSecond(), s.total.controls.PerSecond())
-	})
+	}
 	return stats
 }
 
