@@ -13,12 +13,11 @@ var buckets = []float64{0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5,
 
 // counts are the metrics that events add to.
 type counts struct {
-	labels                             *labeler
 	waited, ran                        metric.Float64Histogram
 	finished, refused, retries, hedges metric.Int64Counter
 }
 
-func newCounts(meter metric.Meter, labels *labeler) (*counts, error) {
+func newCounts(meter metric.Meter) (*counts, error) {
 	var errs error
 	histogram := func(name, description string) metric.Float64Histogram {
 		h, err := meter.Float64Histogram(name, metric.WithDescription(description), metric.WithUnit("s"),
@@ -32,7 +31,6 @@ func newCounts(meter metric.Meter, labels *labeler) (*counts, error) {
 		return c
 	}
 	c := &counts{
-		labels:   labels,
 		waited:   histogram("ration.wait.duration", "Time until an attempt started or was refused."),
 		ran:      histogram("ration.run.duration", "Time for which an attempt ran."),
 		finished: counter("ration.finished", "Attempts that ran, by outcome."),
@@ -43,20 +41,19 @@ func newCounts(meter metric.Meter, labels *labeler) (*counts, error) {
 	return c, errs
 }
 
-func (c *counts) record(e ration.Event) {
-	ctx, labels := e.Context, c.labels.findOrAdd(e.Key).option
+func (c *counts) record(labels *labels, e *ration.Event) {
 	switch e.Kind {
 	case ration.Started:
-		c.waited.Record(ctx, e.Waited.Seconds(), labels)
+		c.waited.Record(e.Context, e.Waited.Seconds(), labels.record...)
 	case ration.Refused:
-		c.waited.Record(ctx, e.Waited.Seconds(), labels)
-		c.refused.Add(ctx, 1, labels, metric.WithAttributes(outcomeAttr.String(outcome(e))))
+		c.waited.Record(e.Context, e.Waited.Seconds(), labels.record...)
+		c.refused.Add(e.Context, 1, labels.addOutcome[outcomeOf(e)]...)
 	case ration.Finished:
-		c.ran.Record(ctx, e.Ran.Seconds(), labels)
-		c.finished.Add(ctx, 1, labels, metric.WithAttributes(outcomeAttr.String(outcome(e))))
+		c.ran.Record(e.Context, e.Ran.Seconds(), labels.record...)
+		c.finished.Add(e.Context, 1, labels.addOutcome[outcomeOf(e)]...)
 	case ration.Retrying:
-		c.retries.Add(ctx, 1, labels)
+		c.retries.Add(e.Context, 1, labels.add...)
 	case ration.Hedged:
-		c.hedges.Add(ctx, 1, labels)
+		c.hedges.Add(e.Context, 1, labels.add...)
 	}
 }

@@ -3,24 +3,18 @@ package rationotel
 import (
 	"context"
 	"errors"
-	"runtime"
-	"sync"
-	"weak"
 
 	"go.opentelemetry.io/otel/metric"
 
 	"github.com/ration/ration"
 )
 
-// gauges are the metrics that are read from the limiters at each collection.
+// gauges are the metrics that are read from the limiters at each collection, so they are right even when no event comes.
 type gauges struct {
-	labels *labeler
+	instances *instances
 
 	// The total and the keys have separate instruments, so that a sum over labels counts no call twice.
 	total, perKey statsInstruments
-
-	// A set of weak.Pointer[ration.Limiter]. They are weak because the provider holds on to gauges.
-	limiters sync.Map
 }
 
 // statsInstruments are up-down counters, so that the SDK adds up limiters that have the same name.
@@ -29,7 +23,7 @@ type statsInstruments struct {
 	learnedRate                           metric.Float64ObservableUpDownCounter
 }
 
-func newGauges(meter metric.Meter, labels *labeler) (*gauges, metric.Registration, error) {
+func registerGauges(meter metric.Meter, instances *instances) (metric.Registration, error) {
 	var errs error
 	var all []metric.Observable
 	integer := func(name, unit, description string) metric.Int64ObservableUpDownCounter {
@@ -48,38 +42,28 @@ func newGauges(meter metric.Meter, labels *labeler) (*gauges, metric.Registratio
 			waiting:      integer(prefix+"waiting", "{call}", "Calls in line."),
 			limit:        integer(prefix+"limit", "{slot}", "The configured limit, unless it is Unlimited."),
 			learnedLimit: integer(prefix+"learned_limit", "{slot}", "The learned limit, while there is one."),
-			learnedRate:  float(prefix+"learned_rate", "{start/s}", "The learned starts per second, while there is such a rate."),
+			learnedRate:  float(prefix+"learned_rate", "{start}/s", "The learned starts per second, while there is such a rate."),
 		}
 	}
-	g := &gauges{labels: labels, total: instruments("ration."), perKey: instruments("ration.key.")}
+	g := &gauges{instances: instances, total: instruments("ration."), perKey: instruments("ration.key.")}
 	registration, err := meter.RegisterCallback(g.collect, all...)
-	return g, registration, errors.Join(errs, err)
-}
-
-// watch is called for every event, since an option does not know which limiters it will be given to.
-func (g *gauges) watch(l *ration.Limiter) {
-	pointer := weak.Make(l)
-	if _, known := g.limiters.LoadOrStore(pointer, nil); !known {
-		runtime.AddCleanup(l, g.limiters.Delete, any(pointer))
-	}
+	return registration, errors.Join(errs, err)
 }
 
 func (g *gauges) collect(_ context.Context, o metric.Observer) error {
-	for pointer := range g.limiters.Range {
-		if l := pointer.(weak.Pointer[ration.Limiter]).Value(); l != nil {
-			g.total.observe(o, l.Stats(), g.labels.unkeyed)
-			g.collectKeys(o, l)
-		}
+	for limiter, labeler := range g.instances.alive {
+		g.total.observe(o, limiter.Stats(), labeler.unkeyed)
+		g.collectKeys(o, limiter, labeler)
 	}
 	return nil
 }
 
-func (g *gauges) collectKeys(o metric.Observer, l *ration.Limiter) {
+func (g *gauges) collectKeys(o metric.Observer, l *ration.Limiter, labeler *labeler) {
 	overflow, overflowed := ration.Stats{Limit: ration.Unlimited}, false // a sum of unrelated keys' limits would mislead
 	for key, stats := range l.Keys() {
-		switch labels := g.labels.find(key); labels {
+		switch labels := labeler.find(key); labels {
 		case nil: // configured but not yet called, which should not use up a label
-		case g.labels.overflow:
+		case labeler.overflow:
 			overflow.Running += stats.Running
 			overflow.Waiting += stats.Waiting
 			overflowed = true
@@ -88,20 +72,20 @@ func (g *gauges) collectKeys(o metric.Observer, l *ration.Limiter) {
 		}
 	}
 	if overflowed {
-		g.perKey.observe(o, overflow, g.labels.overflow)
+		g.perKey.observe(o, overflow, labeler.overflow)
 	}
 }
 
 func (i *statsInstruments) observe(o metric.Observer, stats ration.Stats, labels *labels) {
-	o.ObserveInt64(i.running, int64(stats.Running), labels.option)
-	o.ObserveInt64(i.waiting, int64(stats.Waiting), labels.option)
+	o.ObserveInt64(i.running, int64(stats.Running), labels.observe...)
+	o.ObserveInt64(i.waiting, int64(stats.Waiting), labels.observe...)
 	if stats.Limit != ration.Unlimited {
-		o.ObserveInt64(i.limit, int64(stats.Limit), labels.option)
+		o.ObserveInt64(i.limit, int64(stats.Limit), labels.observe...)
 	}
 	if stats.LearnedLimit > 0 {
-		o.ObserveInt64(i.learnedLimit, int64(stats.LearnedLimit), labels.option)
+		o.ObserveInt64(i.learnedLimit, int64(stats.LearnedLimit), labels.observe...)
 	}
 	if stats.LearnedRate > 0 {
-		o.ObserveFloat64(i.learnedRate, stats.LearnedRate, labels.option)
+		o.ObserveFloat64(i.learnedRate, stats.LearnedRate, labels.observe...)
 	}
 }

@@ -1,17 +1,52 @@
 package rationotel
 
 import (
+	"slices"
+	"strconv"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"go.opentelemetry.io/otel/attribute"
 	"go.opentelemetry.io/otel/metric"
 )
 
-// A labeler gives each key its metric attributes. It never takes a label back, because the SDK keeps every series that
+const (
+	limiterAttr  = attribute.Key("ration.limiter")
+	instanceAttr = attribute.Key("ration.instance")
+	keyAttr      = attribute.Key("ration.key")
+	outcomeAttr  = attribute.Key("ration.outcome")
+	attemptAttr  = attribute.Key("ration.attempt")
+	priorityAttr = attribute.Key("ration.priority")
+)
+
+// labels are one key's attributes, in the forms that instruments take. They are made once, so that recording a value
+// allocates nothing.
+type labels struct {
+	record     []metric.RecordOption
+	observe    []metric.ObserveOption
+	add        []metric.AddOption
+	addOutcome [len(outcomeNames)][]metric.AddOption
+}
+
+func newLabels(limiter []attribute.KeyValue, key ...attribute.KeyValue) *labels {
+	attrs := slices.Concat(limiter, key)
+	option := metric.WithAttributes(attrs...)
+	l := &labels{
+		record:  []metric.RecordOption{option},
+		observe: []metric.ObserveOption{option},
+		add:     []metric.AddOption{option},
+	}
+	for i, name := range outcomeNames {
+		l.addOutcome[i] = []metric.AddOption{metric.WithAttributes(append(attrs, outcomeAttr.String(name))...)}
+	}
+	return l
+}
+
+// A labeler gives each key of a limiter its labels. It never takes them back, because the SDK keeps every series that
 // it has seen: a label that moved to another key would add to their number.
 type labeler struct {
-	name              attribute.KeyValue
+	limiter           []attribute.KeyValue
 	maxKeys           int
 	unkeyed, overflow *labels
 
@@ -19,32 +54,28 @@ type labeler struct {
 	keys map[string]*labels
 }
 
-// labels are made once for each key, as sorting attributes into a set costs more than recording a value.
-type labels struct{ option metric.MeasurementOption }
-
-func newLabels(attrs ...attribute.KeyValue) *labels { return &labels{metric.WithAttributes(attrs...)} }
-
-func newLabeler(name attribute.KeyValue, maxKeys int) *labeler {
+func newLabeler(maxKeys int, limiter ...attribute.KeyValue) *labeler {
 	return &labeler{
-		name: name, maxKeys: maxKeys, keys: map[string]*labels{},
-		unkeyed: newLabels(name), overflow: newLabels(name, keyAttr.String(OverflowKey)),
+		limiter: limiter, maxKeys: maxKeys, keys: map[string]*labels{},
+		unkeyed: newLabels(limiter), overflow: newLabels(limiter, keyAttr.String(Overflow)),
 	}
 }
 
 // find returns nil for a key that has no label yet, but could have one.
 func (l *labeler) find(key string) *labels {
+	if key == "" { // an Event does not tell the empty key from none
+		return l.unkeyed
+	}
 	l.mu.RLock()
 	defer l.mu.RUnlock()
 	return l.findLocked(key)
 }
 
 func (l *labeler) findLocked(key string) *labels {
-	switch found := l.keys[key]; {
-	case key == "": // an Event does not tell the empty key from none
-		return l.unkeyed
-	case found != nil:
+	if found := l.keys[key]; found != nil {
 		return found
-	case len(l.keys) >= l.maxKeys:
+	}
+	if len(l.keys) >= l.maxKeys || key == Overflow {
 		return l.overflow
 	}
 	return nil
@@ -58,11 +89,17 @@ func (l *labeler) findOrAdd(key string) *labels {
 	defer l.mu.Unlock()
 	found := l.findLocked(key)
 	if found == nil {
-		found = newLabels(l.name, keyAttr.String(validUTF8(key)))
+		key = strings.Clone(key) // it may be part of a far longer string
+		found = newLabels(l.limiter, keyAttr.String(exportable(key)))
 		l.keys[key] = found
 	}
 	return found
 }
 
-// validUTF8 is needed because any string is a key, and exporters reject invalid text.
-func validUTF8(s string) string { return strings.ToValidUTF8(s, "\uFFFD") }
+// exportable quotes text that is not valid UTF-8, which exporters reject. Replacing the bad bytes would merge keys.
+func exportable(s string) string {
+	if utf8.ValidString(s) {
+		return s
+	}
+	return strconv.Quote(s)
+}

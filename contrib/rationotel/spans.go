@@ -1,7 +1,7 @@
 package rationotel
 
 import (
-	"context"
+	"slices"
 	"time"
 
 	"go.opentelemetry.io/otel/attribute"
@@ -11,56 +11,80 @@ import (
 	"github.com/ration/ration"
 )
 
-// shortestWait tells a wait from the microseconds that it takes to get a free slot, which Event.Waited also counts.
-const shortestWait = time.Millisecond
+// shortestSpan tells a wait from the microseconds that it takes to get a free slot, which Event.Waited also counts.
+const shortestSpan = time.Millisecond
 
-// spans adds waits and back-offs to the caller's trace.
-type spans struct {
-	tracer trace.Tracer
-	name   attribute.KeyValue
+// spans adds waits and back-offs to the caller's trace. Each span is made in hindsight, so none is ever left open.
+type spans struct{ tracer trace.Tracer }
+
+func (s spans) record(in *instance, e *ration.Event) {
+	switch e.Kind {
+	case ration.Retrying:
+		expectAttempt(in, e, e.Attempt+1)
+	case ration.Hedged:
+		if e.Attempt > 1 { // it looks like a retry when it starts, and must not end another call's back-off
+			expectAttempt(in, e, e.Attempt)
+		}
+	case ration.Started, ration.Refused:
+		if e.Attempt > 1 || e.Waited >= shortestSpan {
+			s.recordDelays(in, e)
+		}
+	}
 }
 
-func (s spans) record(e ration.Event) {
-	if !trace.SpanFromContext(e.Context).IsRecording() {
+func expectAttempt(in *instance, e *ration.Event, attempt int) {
+	if parent := trace.SpanFromContext(e.Context); parent.IsRecording() {
+		begun := backoff{start: time.Now(), planned: e.Backoff, cause: outcomeOf(e), priority: e.Priority}
+		in.backoffs.add(newRetryID(parent, e.Key, attempt), begun)
+	}
+}
+
+func newRetryID(parent trace.Span, key string, attempt int) retryID {
+	ids := parent.SpanContext()
+	return retryID{ids.TraceID(), ids.SpanID(), key, attempt}
+}
+
+// recordDelays makes the spans for what came before an attempt: a back-off until it arrived, and a wait from then on.
+func (s spans) recordDelays(in *instance, e *ration.Event) {
+	parent := trace.SpanFromContext(e.Context)
+	isRecording := parent.IsRecording()
+	// A parent that has ended may still have a back-off from when it was recording.
+	if !isRecording && !parent.SpanContext().IsValid() {
 		return
 	}
-	waitIsOver := e.Kind == ration.Started || e.Kind == ration.Refused
-	switch {
-	case waitIsOver && e.Waited >= shortestWait:
-		s.recordWait(e)
-	case e.Kind == ration.Retrying && e.Backoff > 0:
-		s.recordBackoff(e)
+	arrival := time.Now().Add(-e.Waited)
+	if e.Attempt > 1 {
+		s.recordBackoff(in, e, newRetryID(parent, e.Key, e.Attempt), arrival)
+	}
+	if isRecording && e.Waited >= shortestSpan {
+		s.recordWait(in, e, arrival)
 	}
 }
 
-// recordWait makes the span in hindsight, so that nothing has to be kept for a call while it is in line.
-func (s spans) recordWait(e ration.Event) {
-	end := time.Now()
-	span := s.start("ration.wait", e, end.Add(-e.Waited))
-	if e.Kind == ration.Refused {
-		span.SetStatus(codes.Error, outcome(e))
+func (s spans) recordBackoff(in *instance, e *ration.Event, id retryID, end time.Time) {
+	b, found := in.backoffs.take(id, end)
+	if !found || end.Sub(b.start) < shortestSpan {
+		return
 	}
+	span := s.start("ration.backoff", in, e, b.start,
+		attemptAttr.Int(e.Attempt-1), priorityAttr.Int(b.priority), outcomeAttr.String(b.cause.String()))
 	span.End(trace.WithTimestamp(end))
 }
 
-// recordBackoff leaves the span open, because the call's context may cut the back-off short.
-func (s spans) recordBackoff(e ration.Event) {
-	start := time.Now()
-	span := s.start("ration.backoff", e, start)
-	backoff, cancel := context.WithTimeout(e.Context, e.Backoff)
-	context.AfterFunc(backoff, func() {
-		cancel()
-		span.End(trace.WithTimestamp(start.Add(min(time.Since(start), e.Backoff))))
-	})
+func (s spans) recordWait(in *instance, e *ration.Event, start time.Time) {
+	span := s.start("ration.wait", in, e, start, attemptAttr.Int(e.Attempt), priorityAttr.Int(e.Priority))
+	if e.Kind == ration.Refused {
+		why := outcomeOf(e).String()
+		span.SetAttributes(outcomeAttr.String(why))
+		span.SetStatus(codes.Error, why)
+	}
+	span.End(trace.WithTimestamp(start.Add(e.Waited)))
 }
 
-func (s spans) start(name string, e ration.Event, at time.Time) trace.Span {
-	attrs := []attribute.KeyValue{s.name, attemptAttr.Int(e.Attempt), priorityAttr.Int(e.Priority)}
+func (s spans) start(name string, in *instance, e *ration.Event, at time.Time, own ...attribute.KeyValue) trace.Span {
+	attrs := slices.Concat(in.labeler.limiter, own)
 	if e.Key != "" {
-		attrs = append(attrs, keyAttr.String(validUTF8(e.Key)))
-	}
-	if e.Err != nil {
-		attrs = append(attrs, outcomeAttr.String(outcome(e)))
+		attrs = append(attrs, keyAttr.String(exportable(e.Key)))
 	}
 	_, span := s.tracer.Start(e.Context, name, trace.WithTimestamp(at), trace.WithAttributes(attrs...))
 	return span
