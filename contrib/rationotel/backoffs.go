@@ -9,8 +9,8 @@ import (
 	"go.opentelemetry.io/otel/trace"
 )
 
-// A backoff is one that has begun. Its true length is known only when its call comes back: ration may add jitter to the
-// plan, or send the call straight into line, and a context or a queue may cut it short.
+// A backoff is one that has begun. Its true length is known only when its call comes back: a timer may be late, and a
+// context or a queue may cut it short.
 type backoff struct {
 	start    time.Time
 	planned  time.Duration
@@ -18,10 +18,9 @@ type backoff struct {
 	priority int
 }
 
-// misfit is how far arrival is from either time at which the call is likely to come back: at once, or as planned.
+// misfit is how far arrival is from the planned end.
 func (b backoff) misfit(arrival time.Time) time.Duration {
-	elapsed := arrival.Sub(b.start)
-	return min(elapsed.Abs(), (elapsed - b.planned).Abs())
+	return (arrival.Sub(b.start) - b.planned).Abs()
 }
 
 // A retryID is all that events say about which call a retry belongs to. The calls of a fan-out may share one.

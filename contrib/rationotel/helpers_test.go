@@ -7,7 +7,6 @@ import (
 	"io"
 	"net/http"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -134,22 +133,4 @@ func warmUp(t *testing.T, l *ration.Limiter, p ration.RetryPolicy) {
 	for range 100 {
 		require.NoError(t, inTurn(t.Context(), l, p, taking(10*ms, nil), taking(10*ms, nil)))
 	}
-}
-
-// learn overloads a service that takes four calls at once, until l has learned from that.
-func learn(t *testing.T, l *ration.Limiter) {
-	var running atomic.Int64
-	var calls sync.WaitGroup
-	for range 500 {
-		calls.Go(func() {
-			ration.Do(t.Context(), l, func(ctx context.Context) (int, error) {
-				defer running.Add(-1)
-				if running.Add(1) > 4 {
-					return 0, ration.Throttled(nil, 0)
-				}
-				return taking(10*ms, nil)(ctx)
-			})
-		})
-	}
-	calls.Wait()
 }

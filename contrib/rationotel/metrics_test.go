@@ -6,6 +6,7 @@ import (
 	"runtime"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -47,6 +48,7 @@ func TestOutcomesAreFixedWords(t *testing.T) {
 		l := s.limiter(1, ration.MaxQueueWait(time.Second))
 		ration.Do(t.Context(), l, taking(0, errSecret))
 		ration.Do(t.Context(), l, taking(0, ration.ErrQueueFull))
+		ration.Do(t.Context(), l.Key("a"), taking(0, ration.Throttled(errSecret, 0)))
 		assert.Panics(t, func() { ration.Do(t.Context(), l, func(context.Context) (int, error) { panic(errSecret) }) })
 		ctx, cancel := context.WithTimeout(t.Context(), ms)
 		defer cancel()
@@ -63,7 +65,7 @@ func TestOutcomesAreFixedWords(t *testing.T) {
 
 		assert.Subset(t, s.metrics(), series{
 			"finished default ok": 1, "finished default error": 2, "finished default panic": 1, "finished default timeout": 1,
-			"refused default queue_full": 1, "refused default invalid": 1, "refused default canceled": 1,
+			"refused default queue_full": 1, "refused default invalid": 1, "refused default canceled": 1, "finished a default throttled": 1,
 		})
 		assert.NotContains(t, fmt.Sprint(s.metrics()), "secret")
 	})
@@ -90,14 +92,45 @@ func TestKeysBeyondTheBoundShareALabel(t *testing.T) {
 	}
 }
 
-func TestLearnedLimitsAreReported(t *testing.T) {
+// overload makes calls on l to a service that throttles those that it does not admit.
+func overload(t *testing.T, l *ration.Limiter, admits func(running int64) bool) {
+	var running atomic.Int64
+	var calls sync.WaitGroup
+	for range 500 {
+		calls.Go(func() {
+			ration.Do(t.Context(), l, func(ctx context.Context) (int, error) {
+				defer running.Add(-1)
+				if !admits(running.Add(1)) {
+					return 0, ration.Throttled(nil, 0)
+				}
+				return taking(10*ms, nil)(ctx)
+			})
+		})
+	}
+	calls.Wait()
+}
+
+func TestALearnedLimitIsReported(t *testing.T) {
 	inBubble(t, func(t *testing.T, s *sdk) {
 		l := s.limiter(32).Key("a")
-		learn(t, l)
-		got, stats := s.metrics(), l.Stats()
-		require.True(t, stats.LearnedLimit > 0 || stats.LearnedRate > 0)
-		assert.EqualValues(t, stats.LearnedLimit, got["key.learned_limit a default"])
-		assert.Equal(t, stats.LearnedRate, got["key.learned_rate a default"])
+		overload(t, l, func(running int64) bool { return running <= 4 })
+		got := s.metrics()["key.learned_limit a default"]
+		assert.Positive(t, got)
+		assert.EqualValues(t, l.Stats().LearnedLimit, got)
+	})
+}
+
+func TestALearnedRateIsReported(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *sdk) {
+		l := s.limiter(32)
+		var next atomic.Int64
+		overload(t, l, func(int64) bool {
+			now, due := time.Now().UnixMilli(), next.Load()
+			return now >= due && next.CompareAndSwap(due, now+100)
+		})
+		got := s.metrics()["learned_rate default"]
+		assert.Positive(t, got)
+		assert.Equal(t, l.Stats().LearnedRate, got)
 	})
 }
 

@@ -13,6 +13,7 @@ type outcome int
 const (
 	succeeded outcome = iota
 	failed
+	throttled
 	canceled
 	timedOut
 	panicked
@@ -26,6 +27,7 @@ const (
 var outcomeNames = [...]string{
 	succeeded:   "ok",
 	failed:      "error",
+	throttled:   "throttled",
 	canceled:    "canceled",
 	timedOut:    "timeout",
 	panicked:    "panic",
@@ -39,6 +41,9 @@ var outcomeNames = [...]string{
 func (o outcome) String() string { return outcomeNames[o] }
 
 func outcomeOf(e *ration.Event) outcome {
+	if e.Throttled {
+		return throttled
+	}
 	if e.Err == nil {
 		return succeeded
 	}

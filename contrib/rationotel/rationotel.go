@@ -38,7 +38,7 @@ type Options struct {
 }
 
 // Observe returns an option that reports a limiter's metrics, from its first call on. If a call's context has a recording
-// span, each wait in line and each back-off that lasts 1 ms or more becomes a child of that span.
+// span, each wait in line and each back-off becomes a child of that span.
 //
 // If the option is given to several limiters, each after the first to be called has a ration.instance attribute: "2" to
 // "16", and then [Overflow].

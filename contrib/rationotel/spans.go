@@ -11,9 +11,6 @@ import (
 	"github.com/ration/ration"
 )
 
-// shortestSpan tells a wait from the microseconds that it takes to get a free slot, which Event.Waited also counts.
-const shortestSpan = time.Millisecond
-
 // spans adds waits and back-offs to the caller's trace. Each span is made in hindsight, so none is ever left open.
 type spans struct{ tracer trace.Tracer }
 
@@ -26,7 +23,7 @@ func (s spans) record(in *instance, e *ration.Event) {
 			expectAttempt(in, e, e.Attempt)
 		}
 	case ration.Started, ration.Refused:
-		if e.Attempt > 1 || e.Waited >= shortestSpan {
+		if e.Attempt > 1 || e.Waited > 0 {
 			s.recordDelays(in, e)
 		}
 	}
@@ -56,14 +53,14 @@ func (s spans) recordDelays(in *instance, e *ration.Event) {
 	if e.Attempt > 1 {
 		s.recordBackoff(in, e, newRetryID(parent, e.Key, e.Attempt), arrival)
 	}
-	if isRecording && e.Waited >= shortestSpan {
+	if isRecording && e.Waited > 0 {
 		s.recordWait(in, e, arrival)
 	}
 }
 
 func (s spans) recordBackoff(in *instance, e *ration.Event, id retryID, end time.Time) {
 	b, found := in.backoffs.take(id, end)
-	if !found || end.Sub(b.start) < shortestSpan {
+	if !found || b.planned == 0 || !end.After(b.start) {
 		return
 	}
 	span := s.start("ration.backoff", in, e, b.start,

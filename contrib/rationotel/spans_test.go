@@ -92,8 +92,7 @@ func TestSpansAccountForAllOfASlowRequest(t *testing.T) {
 		get(t, s.traced(), &ration.Transport{Base: base, Limiter: l}, "http://api.test/")
 
 		for _, span := range s.recorder.Ended() {
-			// The jitter on a pause may be too short for a span of its own.
-			assert.WithinRange(t, span.StartTime(), end, end.Add(ms), "no gap or overlap before %s", span.Name())
+			assert.Equal(t, end, span.StartTime(), "no gap or overlap before %s", span.Name())
 			end = span.EndTime()
 		}
 		assert.Equal(t, time.Now(), end)
@@ -166,4 +165,28 @@ func TestAHedgeEndsNoOtherCallsBackoff(t *testing.T) {
 		require.Equal(t, hedges+1, s.metrics()["hedges default"])
 		assert.Equal(t, []string{"ration.backoff 0s to 1m0s"}, s.timeline(origin))
 	})
+}
+
+func TestABackoffFollowsAnAttemptAndItsHedge(t *testing.T) {
+	inBubble(t, func(t *testing.T, s *sdk) {
+		l, policy := s.limiter(8), ration.RetryPolicy{Hedge: 0.05, Backoff: ration.Fixed(time.Second)}
+		warmUp(t, l, policy)
+		origin := time.Now()
+		require.NoError(t, inTurn(s.traced(), l, policy, taking(time.Second, errSecret), taking(0, errSecret), taking(0, nil)))
+		assert.Equal(t, []string{"ration.backoff 1s to 2s"}, s.timeline(origin))
+	})
+}
+
+// This runs on the real clock, on which even getting a free slot takes time.
+func TestGettingAFreeSlotAddsNoSpan(t *testing.T) {
+	s := newSDK(t)
+	l, ctx := s.limiter(4), s.traced()
+	q := ration.NewPriorityQueue[int](l)
+	for range 100 {
+		require.NoError(t, inTurn(ctx, l, ration.RetryPolicy{Backoff: ration.Fixed(0)}, taking(0, errSecret), taking(0, nil)))
+		_, err := q.Submit(ctx, ration.Task[int]{Run: taking(0, nil)})
+		require.NoError(t, err)
+		require.NoError(t, q.Wait(t.Context()))
+	}
+	assert.Zero(t, len(s.recorder.Ended()))
 }
