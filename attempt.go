@@ -210,24 +210,25 @@ func (c *call) decide(beforeRetry func() error) (backoff time.Duration, retry bo
 	if c.policy.OnRetry != nil {
 		c.policy.OnRetry(c.attempts, err, wait)
 	}
-	if c.core != nil && c.core.observers != nil {
-		c.tellOfRetry(wait)
-	}
 	if c.advice.LosePlace {
 		c.request.Place = sched.Place{}
 	}
+	backoff = wait + min(c.last.result.Spread, math.MaxInt64-wait)
 	if wait == c.last.wait && c.advice.ResumeAt.Sub(sched.Now()) > 0 && c.last.wait == c.last.result.Wait {
-		return 0, true, nil // it sits the pause out in line, so as to be at the front when that ends
+		backoff = 0 // it sits the pause out in line, so as to be at the front when that ends
 	}
-	return wait + min(c.last.result.Spread, math.MaxInt64-wait), true, nil
+	if c.core != nil && c.core.observers != nil {
+		c.tellOfRetry(backoff)
+	}
+	return backoff, true, nil
 }
 
 func (c *call) tellOfRetry(backoff time.Duration) {
-	err := c.last.err
-	if _, isStatus := errors.AsType[*StatusError](err); c.request.Holder == sched.Response && !isStatus {
-		err = httpx.Redact(err)
+	v := c.last
+	if _, isStatus := errors.AsType[*StatusError](v.err); c.request.Holder == sched.Response && !isStatus {
+		v.err = httpx.Redact(v.err)
 	}
-	c.core.newTrace(c.ctx, &c.request, sched.Priority(c.ctx)).retrying(backoff, err)
+	c.core.newTrace(c.ctx, &c.request, sched.Priority(c.ctx)).retrying(backoff, &v)
 }
 
 var (

@@ -31,14 +31,19 @@ type exchange struct {
 // A sentRequest is an attempt that lasts until its response's body is over.
 type sentRequest struct {
 	attempt
-	body   httpx.WatchedBody
-	status error // for observers, if the response was a failure
+	body    httpx.WatchedBody
+	status  error // for observers, if the response was a failure
+	outcome control.Outcome
 }
 
 func (s *sentRequest) ToggleIdle() { s.permit.grant.Lease().ToggleIdle() }
 
 func (s *sentRequest) BodyEnded(err error) {
-	s.end(&verdict{err: cmp.Or(httpx.Redact(err), s.status)}, nil)
+	v := verdict{err: cmp.Or(httpx.Redact(err), s.status)}
+	if err == nil { // otherwise it was cut short
+		v.result.Outcome = s.outcome
+	}
+	s.end(&v, nil)
 }
 
 // roundTrip returns the last response, whatever its status, unless the call ended while waiting for an attempt.
@@ -120,6 +125,7 @@ func (x *exchange) try(permit Permit) {
 		x.resp.Request = x.req
 	}
 	x.judgeResponse(sent)
+	sent.outcome = x.last.result.Outcome
 	x.advice = sent.permit.grant.Report(&x.last.result)
 	sent.permit.trace.tell(x.advice.News)
 	returned = true

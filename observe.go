@@ -38,15 +38,16 @@ type Event struct {
 	Kind     EventKind
 	Key      string
 	Priority int
-	Waited   time.Duration // for a slot; zero when Queued
+	Waited   time.Duration // in line; zero when Queued, and for an attempt that never was
 	Ran      time.Duration // when Finished
 	Err      error         // why it was Refused (ErrQueueFull for TryAcquire), or how it Finished: an error or a *PanicError
 
-	Context context.Context // the call's, which may have ended
-	Attempt int             // counted from 1; a hedge has the number of the attempt that it joins
-	Backoff time.Duration   // when Retrying
-	Reason  string          // in words, for people
-	Limiter *Limiter        // whose event it is, without a key or a weight
+	Context   context.Context // the call's, which may have ended
+	Attempt   int             // counted from 1; a hedge has the number of the attempt that it joins
+	Backoff   time.Duration   // when Retrying: until it joins the line again, where it may sit out a pause
+	Throttled bool            // when Finished or Retrying: Err is the service's pushback
+	Reason    string          // in words, for people
+	Limiter   *Limiter        // whose event it is, without a key or a weight
 }
 
 // Observe calls fn for every [Event], on the goroutine concerned and under no lock, so fn must be safe for
@@ -95,6 +96,9 @@ func (e *Event) attrs() []slog.Attr {
 	if e.Attempt > 1 {
 		attrs = append(attrs, slog.Int("attempt", e.Attempt))
 	}
+	if e.Throttled {
+		attrs = append(attrs, slog.Bool("throttled", true))
+	}
 	if e.Err != nil {
 		attrs = append(attrs, slog.Any("error", e.Err))
 	}
@@ -107,6 +111,7 @@ type trace struct {
 	event     Event        // what all its events have in common
 	since     control.Time // when it arrived or, later, when it started
 	isHedge   bool
+	hasQueued bool
 }
 
 func (c *core) newTrace(ctx context.Context, r *sched.Request, priority int) *trace {
@@ -114,9 +119,9 @@ func (c *core) newTrace(ctx context.Context, r *sched.Request, priority int) *tr
 	return &trace{observers: c.observers, event: event, since: sched.Now(), isHedge: r.Traits.IsHedge}
 }
 
-func (t *trace) emit(kind EventKind, ran time.Duration, err error) {
+func (t *trace) emit(kind EventKind, err error) {
 	e := t.event
-	e.Kind, e.Ran, e.Err = kind, ran, err
+	e.Kind, e.Err = kind, err
 	t.send(e)
 }
 
@@ -126,9 +131,15 @@ func (t *trace) send(e Event) {
 	}
 }
 
-func (t *trace) retrying(backoff time.Duration, err error) {
+func (t *trace) eventFor(kind EventKind, v *verdict) Event {
 	e := t.event
-	e.Kind, e.Backoff, e.Err = Retrying, backoff, err
+	e.Kind, e.Err, e.Throttled = kind, v.err, v.result.Outcome == control.Throttled
+	return e
+}
+
+func (t *trace) retrying(backoff time.Duration, v *verdict) {
+	e := t.eventFor(Retrying, v)
+	e.Backoff = backoff
 	t.send(e)
 }
 
@@ -148,29 +159,39 @@ func (t *trace) tell(news *control.News) {
 	}
 }
 
-func (t *trace) queued() { t.emit(Queued, 0, nil) }
+func (t *trace) queued() {
+	t.hasQueued = true
+	t.emit(Queued, nil)
+}
 
 func (t *trace) endWait() {
 	now := sched.Now()
-	t.event.Waited, t.since = now.Sub(t.since), now
+	if t.hasQueued {
+		t.event.Waited = now.Sub(t.since)
+	}
+	t.since = now
 }
 
 func (t *trace) refused(err error) {
 	t.endWait()
-	t.emit(Refused, 0, err)
+	t.emit(Refused, err)
 }
 
 func (t *trace) started(forced bool) {
 	t.endWait()
 	if forced {
-		t.emit(ForcedLoan, 0, nil)
+		t.emit(ForcedLoan, nil)
 	}
 	if t.isHedge {
-		t.emit(Hedged, 0, nil)
+		t.emit(Hedged, nil)
 	}
-	t.emit(Started, 0, nil)
+	t.emit(Started, nil)
 }
 
-func (t *trace) finished(err error) { t.emit(Finished, sched.Now().Sub(t.since), err) }
+func (t *trace) finished(v *verdict) {
+	e := t.eventFor(Finished, v)
+	e.Ran = sched.Now().Sub(t.since)
+	t.send(e)
+}
 
 func (t *trace) setPriority(priority int) { t.event.Priority = priority }

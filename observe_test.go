@@ -49,6 +49,28 @@ func TestRetriesAndHedgesAreEvents(t *testing.T) {
 	})
 }
 
+func TestEventsCountAPauseOnce(t *testing.T) {
+	eachRetrier(t, "Retry", func(t *testing.T, r retrier, _ *ration.Limiter) {
+		var idle, throttled journal[time.Duration]
+		l := ration.NewLimiter(2, ration.Observe(func(e ration.Event) {
+			if e.Kind == ration.Retrying || e.Kind == ration.Started {
+				idle.add(e.Backoff + e.Waited)
+			}
+			if e.Throttled {
+				throttled.add(e.Backoff)
+			}
+		}))
+		start, refuse := time.Now(), taking(0, ration.Throttled(errBoom, time.Second))
+		require.NoError(t, r.call(t.Context(), l, ration.RetryPolicy{}, inTurn(refuse, succeed)))
+		var told time.Duration
+		for _, d := range idle.all() {
+			told += d
+		}
+		assert.InDelta(t, time.Since(start), told, float64(10*ms)) // a batch waits to fill
+		assert.Len(t, throttled.all(), 2, "Finished and Retrying")
+	})
+}
+
 func TestTheLogSaysWhyCallsAreSlow(t *testing.T) {
 	logOf := func(run func(l *ration.Limiter)) string {
 		var log bytes.Buffer

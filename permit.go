@@ -104,7 +104,7 @@ func (p *Permit) finish(v *verdict, next *sched.Decision) (advice control.Advice
 	}
 	advice = p.grant.Finish(&v.result, next)
 	if p.trace != nil {
-		p.trace.finished(v.err)
+		p.trace.finished(v)
 		p.trace.tell(advice.News)
 	}
 	return advice

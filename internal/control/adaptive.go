@@ -28,11 +28,10 @@ type adaptive struct {
 	dispersion float64       // of recent calls' times; one round may be too few to show it
 	latency    time.Duration // typical of the last round
 	unqueued   time.Duration // the least of any round, since a lower limit last failed to cut it
-	deadRounds int           // in a row, in which every call was late
 	lastMove   Time          // when a call last started or ended
 
-	working     float64 // the limit in the last round that was mostly answered; 0 once it has been gone back to
-	mayBeOutage bool    // it has started afresh since that round
+	working   float64 // a limit that suited the last round to be answered without a queue; 0 once it has been gone back to
+	isStalled bool    // every call of the last round was late
 }
 
 // A move is how the limit came to be what it is in this round.
@@ -48,22 +47,23 @@ const (
 )
 
 const (
-	firstLimit    = 8
-	smallStep     = 1.4
-	largeStep     = 2.0 // after a move that helped, and until there has been a queue
-	restRounds    = 4
-	deadToRestart = 3
-	upsToADown    = 3
-	risesToDoubt  = 3   // after more than this many, the queue may have gone
-	mostSpared    = 4   // times the limit; calls in flight, up to which a guess spares those with deadlines
-	queueShare    = 0.8 // of a step; latency that moves this much is a queue
-	leastChange   = 1.1 // in the calls in flight, for two rounds to be compared
+	firstLimit   = 8
+	smallStep    = 1.4
+	largeStep    = 2.0 // after a move that helped, and until there has been a queue
+	restRounds   = 4
+	upsToADown   = 3
+	risesToDoubt = 3   // after more than this many, the queue may have gone
+	mostSpared   = 4   // times the limit; calls in flight, up to which a guess spares those with deadlines
+	queueShare   = 0.8 // of a step; latency that moves this much is a queue
+	leastChange  = 1.1 // in the calls in flight, for two rounds to be compared
 )
 
-func newAdaptive() *adaptive { return &adaptive{limit: firstLimit} }
+func newAdaptive() *adaptive { return &adaptive{limit: firstLimit, working: firstLimit} }
 
 // isEnforced is false while the limit is a guess that is not being tested.
-func (a *adaptive) isEnforced() bool { return a.isProven || a.move == down || a.move == backDown }
+func (a *adaptive) isEnforced() bool {
+	return a.isProven || a.move == down || a.move == backDown || a.move == again
+}
 
 // Admit always gives a finite time, as a learner does.
 func (a *adaptive) Admit(now Time, call *Call) Verdict {
@@ -87,7 +87,7 @@ func (a *adaptive) Started(now Time, call *Call) {
 
 func (a *adaptive) Finished(now Time, call *Call, result Result, _ *Advice) {
 	a.lastMove = now
-	if a.mayBeOutage && result.Outcome == Success && now.Sub(call.Start) <= scale(a.unqueued, smallStep) {
+	if a.isStalled && a.working > 0 && result.Outcome == Success {
 		a.resume()
 	}
 	if a.round.has(call) {
@@ -99,9 +99,11 @@ func (a *adaptive) Finished(now Time, call *Call, result Result, _ *Advice) {
 	}
 }
 
-// resume goes back to the limit from before an outage. If that was overload after all, it will not do so a second time.
+// resume goes back to the limit from before an outage or an overshoot. If that is too much now, it does not do so twice.
 func (a *adaptive) resume() {
-	*a = adaptive{limit: a.working, dispersion: a.dispersion, latency: a.unqueued, unqueued: a.unqueued, lastMove: a.lastMove}
+	a.limit, a.working, a.isStalled = a.working, 0, false
+	a.move, a.restsLeft, a.latency, a.round = rest, 0, a.unqueued, round{}
+	a.last = round{}
 }
 
 func (a *adaptive) time(now Time, call *Call, result Result) {
@@ -121,12 +123,9 @@ func (a *adaptive) time(now Time, call *Call, result Result) {
 func (a *adaptive) endRound(inFlight int) {
 	r := a.round
 	a.dispersion = max(r.times.dispersion(), a.dispersion+(r.times.dispersion()-a.dispersion)/4)
-	a.deadRounds++
-	if !r.isAllLate() {
-		a.deadRounds = 0
-	}
-	if r.isMostlyAnswered() {
-		a.working, a.mayBeOutage = a.limit, false
+	a.isStalled = r.isAllLate() || a.isStalled && !r.isMostlyAnswered()
+	if r.isMostlyAnswered() && (a.unqueued == 0 || r.latency() <= scale(a.unqueued, smallStep)) {
+		a.working = r.level() * smallStep
 	}
 	wasRepeat := a.move == again
 	a.move, a.limit = a.nextMove(&r)
@@ -151,9 +150,6 @@ func (a *adaptive) step() float64 {
 func (a *adaptive) nextMove(r *round) (move, float64) {
 	level := r.level()
 	switch {
-	case a.deadRounds >= deadToRestart: // fewer calls have not helped, so it may be an outage
-		a.isProven, a.mayBeOutage = false, a.working > 0
-		return rest, firstLimit
 	case r.isMostlyLate(): // their times are cut short, and so show nothing
 		a.isProven, a.rises = true, 0
 		return backDown, min(level, a.limit) / largeStep
