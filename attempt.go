@@ -229,6 +229,10 @@ func (c *call) tellOfRetry(backoff time.Duration) {
 		v.err = httpx.Redact(v.err)
 	}
 	c.core.newTrace(c.ctx, &c.request, sched.Priority(c.ctx)).retrying(backoff, &v)
+	c.request.BackoffBegan = 0
+	if backoff > 0 {
+		c.request.BackoffBegan = sched.Now()
+	}
 }
 
 var (

@@ -29,7 +29,7 @@ func readFiles(t *testing.T, patterns ...string) map[string]string {
 func TestCodeInTheDocsComesFromAnExampleOrATest(t *testing.T) {
 	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 	var examples string
-	for _, code := range readFiles(t, "example_*_test.go", "integration/*_test.go") {
+	for _, code := range readFiles(t, "example_*_test.go", "integration/*_test.go", "contrib/*/*_test.go") {
 		examples += squeeze(code)
 	}
 	for path, page := range readFiles(t, "README.md", "docs/*.md") {

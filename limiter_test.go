@@ -541,6 +541,9 @@ func TestLog(t *testing.T) {
 		_ = do(t.Context(), l.Key("a\nb %s"), func(context.Context) error { time.Sleep(ms); return errBoom })
 		_ = do(cancelled(), l, succeed)
 		assert.Contains(t, out.String(), `level=DEBUG msg="ration: finished" key="a\nb %s" priority=0 waited=0s ran=1ms error=boom`)
+		assert.NotContains(t, out.String(), "level=WARN", "its caller gave up")
+		defer occupy(t, l).Release()
+		l.TryAcquire()
 		assert.Contains(t, out.String(), `level=WARN msg="ration: refused"`)
 	})
 }

@@ -44,7 +44,7 @@ type Event struct {
 
 	Context   context.Context // the call's, which may have ended
 	Attempt   int             // counted from 1; a hedge has the number of the attempt that it joins
-	Backoff   time.Duration   // when Retrying: until it joins the line again, where it may sit out a pause
+	Backoff   time.Duration   // that came before the attempt joined the line; when Retrying, the one that is planned
 	Throttled bool            // when Finished or Retrying: Err is the service's pushback
 	Reason    string          // in words, for people
 	Limiter   *Limiter        // whose event it is, without a key or a weight
@@ -59,19 +59,23 @@ func Observe(fn func(Event)) LimiterOption {
 }
 
 // Log writes every [Event] to logger, with the call's context. Refusals, forced loans and Down are warnings, Learned and
-// Recovered are at info level, and the rest at debug level.
+// Recovered are at info level, and the rest at debug level. So is a call that its caller cancelled while it waited.
 func Log(logger *slog.Logger) LimiterOption {
 	must(checkNotNil("logger", logger == nil))
 	return Observe(func(e Event) {
-		if level := e.Kind.level(); logger.Enabled(e.Context, level) {
+		if level := e.level(); logger.Enabled(e.Context, level) {
 			logger.LogAttrs(e.Context, level, "ration: "+string(e.Kind), e.attrs()...)
 		}
 	})
 }
 
-func (k EventKind) level() slog.Level {
-	switch k {
-	case Refused, ForcedLoan, Down:
+func (e *Event) level() slog.Level {
+	switch e.Kind {
+	case Refused:
+		if !isCancellation(e.Err) {
+			return slog.LevelWarn
+		}
+	case ForcedLoan, Down:
 		return slog.LevelWarn
 	case Learned, Recovered:
 		return slog.LevelInfo
@@ -85,9 +89,10 @@ func (e *Event) attrs() []slog.Attr {
 		return append(attrs, slog.String("reason", e.Reason))
 	}
 	attrs = append(attrs, slog.Int("priority", e.Priority))
-	if e.Kind == Retrying {
+	if e.Backoff > 0 {
 		attrs = append(attrs, slog.Duration("backoff", e.Backoff))
-	} else {
+	}
+	if e.Kind != Retrying {
 		attrs = append(attrs, slog.Duration("waited", e.Waited))
 	}
 	if e.Kind == Finished {
@@ -116,7 +121,11 @@ type trace struct {
 
 func (c *core) newTrace(ctx context.Context, r *sched.Request, priority int) *trace {
 	event := Event{Key: r.Key, Priority: priority, Context: ctx, Attempt: max(r.Attempt, 1), Limiter: c.whole}
-	return &trace{observers: c.observers, event: event, since: sched.Now(), isHedge: r.Traits.IsHedge}
+	now := sched.Now()
+	if r.BackoffBegan != 0 && !r.Traits.IsHedge {
+		event.Backoff = now.Sub(r.BackoffBegan)
+	}
+	return &trace{observers: c.observers, event: event, since: now, isHedge: r.Traits.IsHedge}
 }
 
 func (t *trace) emit(kind EventKind, err error) {

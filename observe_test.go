@@ -49,11 +49,11 @@ func TestRetriesAndHedgesAreEvents(t *testing.T) {
 	})
 }
 
-func TestEventsCountAPauseOnce(t *testing.T) {
+func TestEventsAccountForPausesAndBackoffsOnce(t *testing.T) {
 	eachRetrier(t, "Retry", func(t *testing.T, r retrier, _ *ration.Limiter) {
 		var idle, throttled journal[time.Duration]
 		l := ration.NewLimiter(2, ration.Observe(func(e ration.Event) {
-			if e.Kind == ration.Retrying || e.Kind == ration.Started {
+			if e.Kind == ration.Started {
 				idle.add(e.Backoff + e.Waited)
 			}
 			if e.Throttled {
@@ -61,7 +61,7 @@ func TestEventsCountAPauseOnce(t *testing.T) {
 			}
 		}))
 		start, refuse := time.Now(), taking(0, ration.Throttled(errBoom, time.Second))
-		require.NoError(t, r.call(t.Context(), l, ration.RetryPolicy{}, inTurn(refuse, succeed)))
+		require.NoError(t, r.call(t.Context(), l, ration.RetryPolicy{}, inTurn(refuse, alwaysFail, succeed)))
 		var told time.Duration
 		for _, d := range idle.all() {
 			told += d

@@ -15,9 +15,8 @@ const maxInstances = 16
 
 // An instance is what is kept for one limiter.
 type instance struct {
-	limiter  weak.Pointer[ration.Limiter] // weak, because the meter provider holds on to every instance
-	labeler  *labeler
-	backoffs backoffs
+	limiter weak.Pointer[ration.Limiter] // weak, because the meter provider holds on to every instance
+	labeler *labeler
 }
 
 // instances are the limiters that one option was given to. An option only learns of them from their events.

@@ -27,11 +27,11 @@ func TestWaitsAndBackoffsAreChildSpans(t *testing.T) {
 		require.NoError(t, inTurn(ration.WithPriority(s.traced(), 7), l, policy, taking(50*ms, errSecret), taking(50*ms, nil)))
 
 		require.Equal(t, []string{"ration.wait 100ms to 300ms", "ration.backoff 350ms to 550ms"}, s.timeline(origin))
-		for _, span := range s.recorder.Ended() {
+		for i, span := range s.recorder.Ended() {
 			assert.Equal(t, s.recorder.Started()[0].SpanContext(), span.Parent())
 			assert.Subset(t, span.Attributes(), []attribute.KeyValue{
 				attribute.String("ration.limiter", "default"), attribute.String("ration.key", "a"),
-				attribute.Int("ration.attempt", 1), attribute.Int("ration.priority", 7),
+				attribute.Int("ration.attempt", i+1), attribute.Int("ration.priority", 7),
 			})
 		}
 		assert.EqualValues(t, 1, s.metrics()["retries a default"])

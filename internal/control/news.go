@@ -31,7 +31,7 @@ func (r *reporter) news(now Time, learned Learned, down bool, result Result) (ne
 		news.Learned = fmt.Sprintf("calls wait for %v, as the service has asked", learned.ResumesIn.Round(time.Millisecond))
 	case differs(float64(learned.Limit), float64(r.told.Limit)) || differs(learned.Rate, r.told.Rate):
 		r.told = learned
-		news.Learned = describe(learned) + ", as " + cause(result)
+		news.Learned = describe(learned) + ", " + cause(result)
 	}
 	return news
 }
@@ -52,11 +52,11 @@ func describe(learned Learned) string {
 func cause(result Result) string {
 	switch {
 	case result.TimedOut:
-		return "attempts are timing out"
+		return "as attempts are timing out"
 	case result.Outcome == Throttled:
-		return "the service is throttling"
+		return "as the service is throttling"
 	case result.Outcome == Overloaded:
-		return "the service is answering 503"
+		return "as the service is answering 503"
 	}
-	return "that is what recent answers and their times show"
+	return "going by recent answers"
 }

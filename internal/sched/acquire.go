@@ -24,6 +24,8 @@ type Request struct {
 	Place   Place // from an earlier attempt's Grant
 	Traits  control.Traits
 	NoWait  bool // fail with ErrQueueFull instead
+
+	BackoffBegan control.Time // only for observers; 0 if no back-off came before this attempt
 }
 
 // TryFastPath takes slots for a Permit without a key, if that needs no lock and the call cannot be nested.
