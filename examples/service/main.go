@@ -1,7 +1,8 @@
-// Command service is a small server whose handlers and backfill share one budget for an upstream API, which it
-// starts on loopback. It runs until it is interrupted.
+// Command service is a small server that sheds inbound requests by priority, and whose handlers and backfill share one
+// budget for an upstream API. It starts that API on loopback, and sends itself more traffic than the API can take. Each
+// second it prints what happened. It runs until it is interrupted.
 //
-//	go run ./examples/service [-addr HOST:PORT]
+//	go run ./examples/service [-addr HOST:PORT] [-load REQUESTS_A_SECOND]
 package main
 
 import (
@@ -10,6 +11,7 @@ import (
 	"expvar"
 	"flag"
 	"log"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -19,24 +21,31 @@ import (
 	"time"
 
 	"github.com/ration/ration"
-	"github.com/ration/ration/examples/internal/web"
 )
 
 func main() {
 	addr := flag.String("addr", "127.0.0.1:8080", "address to listen on")
+	load := flag.Uint("load", 60, "requests a second that it sends itself; with 0, the backfill has room")
 	flag.Parse()
 	listener, err := net.Listen("tcp", *addr)
 	if err != nil {
 		log.Fatal(err)
 	}
-	upstream := httptest.NewServer(&web.ThrottledAPI{Limit: 6, Latency: 100 * time.Millisecond})
-	defer upstream.Close()
-	s := newService(upstream.URL, nil)
+	api := newUpstream()
+	server := httptest.NewServer(api)
+	defer server.Close()
+	s := newService(server.URL, nil, slog.Default())
 	expvar.Publish("service", &s.vars)
-	log.Printf("try:\n  curl %[1]s/items/7\n  curl -X PUT %[1]s/limit/20\n  curl %[1]s/debug/vars", "http://"+listener.Addr().String())
+	log.Printf(`try:
+  curl %[1]s/items/7
+  curl -X PUT %[1]s/limit/20
+  curl -X PUT %[2]s/outage
+  curl -X DELETE %[2]s/outage
+  curl %[1]s/debug/vars`, "http://"+listener.Addr().String(), server.URL)
 
 	interrupted, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
+	go s.watch(interrupted, os.Stdout, int(*load))
 	if err := s.serve(interrupted, listener); err != nil {
 		log.Fatal(err)
 	}
