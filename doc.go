@@ -1,11 +1,11 @@
 // Package ration limits concurrency inside one process.
 //
 // [All], [AllSettled], [Map], [Run], [Each], [Consume], [Stream] and [Walk] run one call's tasks under that
-// call's limit.
+// call's limit. A [Group] does so for tasks that are added as it goes.
 //
 // A [Limiter] is a budget that many places share: slots and rates, in total and for each key, handed out by
 // priority. [Do], [Wrap], [PriorityQueue], [Sequence], [Batch] and [Transport] all draw on it. It also learns a
-// service's own limit from [Throttled] errors.
+// service's own limit, from [Throttled] errors or, if it is [Adaptive], from latency.
 //
 // A [RetryPolicy] adds retries to any of those, or is used alone by [Retry].
 //

@@ -14,6 +14,48 @@ import (
 
 // The errgroup forms in docs/errgroup.md, checked to give what their ration forms' Examples print.
 
+func TestErrgroupLoop(t *testing.T) {
+	ctx, inputs := t.Context(), []string{"3", "1", "2"}
+	g, ctx := errgroup.WithContext(ctx)
+	g.SetLimit(8)
+	for _, input := range inputs {
+		g.Go(func() error { return validate(ctx, input) })
+	}
+	err := g.Wait()
+	assert.NoError(t, err)
+}
+
+func validate(ctx context.Context, input string) error { return errOf(parse(ctx, input)) }
+
+func ExampleGroup() {
+	ctx, inputs := context.Background(), []string{"3", "1", "2"}
+	g, ctx := ration.NewGroup(ctx, 8)
+	for _, input := range inputs {
+		g.Go(ctx, func(ctx context.Context) error { return validate(ctx, input) })
+	}
+	err := g.Wait()
+	fmt.Println(err)
+	// Output: <nil>
+}
+
+func ExampleGroup_recursion() {
+	links := map[string][]string{"/": {"/a", "/b"}, "/a": {"/a/1", "/a/2"}}
+	var pages atomic.Int64
+	g, ctx := ration.NewGroup(context.Background(), 1)
+	var visit func(ctx context.Context, page string) error
+	visit = func(ctx context.Context, page string) error {
+		pages.Add(1)
+		for _, link := range links[page] {
+			g.Go(ctx, func(ctx context.Context) error { return visit(ctx, link) })
+		}
+		return nil
+	}
+	g.Go(ctx, func(ctx context.Context) error { return visit(ctx, "/") })
+	err := g.Wait()
+	fmt.Println(pages.Load(), err)
+	// Output: 5 <nil>
+}
+
 func TestErrgroupSlice(t *testing.T) {
 	g, ctx := errgroup.WithContext(t.Context())
 	inputs := []string{"3", "1", "2"}

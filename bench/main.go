@@ -1,6 +1,6 @@
 // Command bench measures ration beside its peers and prints the ratios as Markdown tables.
 //
-//	go run . [-only REGEXP] [-rounds N] [-skip-peers] [-cpuprofile FILE] [SUITE...]
+//	go run . [-only REGEXP] [-rounds N] [-skip-peers] [-svg FILE] [-cpuprofile FILE] [SUITE...]
 package main
 
 import (
@@ -19,6 +19,7 @@ var (
 	only       = flag.String("only", "", "measure only the rows whose name matches this regular expression")
 	rounds     = flag.Int("rounds", 15, "interleaved pairs per row")
 	skipPeers  = flag.Bool("skip-peers", false, "leave the peers out of the nginx suite")
+	svgFile    = flag.String("svg", "", "draw the chart suite's chart in this file")
 	cpuProfile = flag.String("cpuprofile", "", "write a CPU profile to this file")
 )
 
@@ -37,6 +38,7 @@ var suites = []suite{
 	{"nginx", nginxSuite},
 	{"breaker", breakerSuite},
 	{"postgres", postgresSuite},
+	{"chart", chartSuite},
 }
 
 func main() {

@@ -31,6 +31,7 @@ func surveySuite(ctx context.Context) {
 		{"Each", (*fanOut).each, (*fanOut).errgroupEach},
 		{"Consume", (*fanOut).consume, (*fanOut).errgroupConsume},
 		{"Stream", (*fanOut).stream, (*fanOut).errgroupMap},
+		{"Group", (*fanOut).grouped, (*fanOut).errgroupEach},
 		{"Walk", (*fanOut).walk, (*fanOut).errgroupWalk},
 	} {
 		if !selected(r.name) {
@@ -70,6 +71,8 @@ func singleCalls(ctx context.Context) []singleCall {
 	}
 	next, failure, recovering := 0, errors.New("failed"), ration.Recover(answer)
 	delay := ration.Exponential(time.Millisecond, time.Second)
+	quota := ration.NewLimiter(4, ration.Quota(1_000_000, time.Second/10))
+	hedged := ration.Wrap(noop, nil, &ration.RetryPolicy{Hedge: 0.05})
 	return []singleCall{
 		{"NewLimiter", func() { ration.NewLimiter(4) }},
 		{"TryAcquire and Release", func() { permit, _ := l.TryAcquire(); permit.Release() }},
@@ -81,6 +84,19 @@ func singleCalls(ctx context.Context) []singleCall {
 		{"Do under a Rate", with(ration.Rate(1_000_000, time.Millisecond))},
 		{"Do under Aging", with(ration.Aging(time.Second))},
 		{"Do under a RetryBudget", with(ration.RetryBudget(0.1))},
+		{"Do under MaxQueueWait", with(ration.MaxQueueWait(time.Second))},
+		{"Do under a Breaker", with(ration.Breaker())},
+		{"Do under Adaptive", with(ration.Adaptive())},
+		{"Do under a Quota", with(ration.Quota(1_000_000, time.Millisecond))},
+		{"WithCost, Do and settle", func() {
+			ctx, settle := ration.WithCost(ctx, 3)
+			get(ration.Do(ctx, quota, answer))
+			settle(1)
+		}},
+		{"Wrap with a Hedge", func() { get(hedged(ctx, 0)) }},
+		{"Acquire and Done", func() { permit := get(l.Acquire(ctx)); permit.Done(nil) }},
+		{"Keys, 10 of them", listKeys(10)},
+		{"Keys, 1,000 of them", listKeys(1000)},
 		{"Do with Observe", with(ration.Observe(func(ration.Event) {}))},
 		{"Do with Log, level off", with(ration.Log(slog.New(slog.NewTextHandler(io.Discard, nil))))},
 		{"Stats", func() { l.Stats() }},
@@ -94,5 +110,16 @@ func singleCalls(ctx context.Context) []singleCall {
 		}},
 		{"Exponential", func() { delay(5, nil) }},
 		{"Recover", func() { get(recovering(ctx)) }},
+	}
+}
+
+func listKeys(keys int) func() {
+	l := ration.NewLimiter(4)
+	for i := range keys {
+		l.Key(strconv.Itoa(i)).Pause()
+	}
+	return func() {
+		for range l.Keys() {
+		}
 	}
 }
