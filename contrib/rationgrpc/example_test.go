@@ -42,3 +42,16 @@ func Example() {
 	fmt.Println(reply.GetStatus(), err)
 	// Output: SERVING <nil>
 }
+
+func ExampleKeyBy() {
+	byMethod := rationgrpc.KeyBy(func(_ context.Context, target, method string) string { return target + method })
+	conn, err := grpc.NewClient("127.0.0.1:50051",
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithChainUnaryInterceptor(rationgrpc.UnaryClientInterceptor(nil, &ration.RetryPolicy{})),
+		grpc.WithDefaultCallOptions(byMethod),
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer conn.Close()
+}

@@ -3,6 +3,7 @@ package rationgrpc
 import (
 	"context"
 	"slices"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/proto"
@@ -10,39 +11,35 @@ import (
 	"github.com/ration/ration"
 )
 
-// UnaryClientInterceptor limits unary calls by l and retries them by p. A nil l means no limit, and a nil p one
-// attempt. It copies p, and panics if p is invalid.
+// UnaryClientInterceptor limits unary calls by l and retries them by p. With a nil l it has a limiter of its own, with
+// no fixed limit, which still learns from throttling. A nil p means one attempt. It copies p, and panics if p is invalid.
 //
 // A slot is held only during an attempt. If the call's context ends, it stops at once, whether it is in line, running
 // or backing off. Hedge applies only to [Idempotent] calls whose reply is a [proto.Message]. The Header, Trailer, Peer
 // and OnFinish call options report on the attempt whose outcome is returned.
 func UnaryClientInterceptor(l *ration.Limiter, p *ration.RetryPolicy) grpc.UnaryClientInterceptor {
-	plain, hedged := newRunner(l, p, false), newRunner(l, p, true)
-	hedges := p != nil && p.Hedge > 0
-
+	cfg := newConfig(l, p)
 	return func(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoke grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-		c := newCall(opts)
-		c.opts = slices.Clip(slices.DeleteFunc(c.opts, isOutput))
+		c := cfg.newCall(ctx, cc, method, opts)
+		c.opts = slices.DeleteFunc(c.opts, isOutput)
 		message, isProto := reply.(proto.Message)
-		mayHedge := hedges && c.idempotent && isProto
+		c.mayHedge = cfg.policy.Hedge > 0 && isProto && c.isIdempotent()
 
 		c.attempt = func(ctx context.Context) *result {
 			r := &result{reply: reply}
-			if mayHedge { // two attempts may run at once, so neither writes to what is the caller's
+			if c.mayHedge { // two attempts may run at once, so neither writes to what is the caller's
 				r.reply = message.ProtoReflect().New().Interface()
 			}
-			opts := append(c.opts, grpc.Header(&r.header), grpc.Trailer(&r.trailer), grpc.Peer(&r.peer))
-			r.err = invoke(ctx, method, req, r.reply, cc, opts...)
-			r.unsent = r.peer.Addr == nil
+			// A missing peer proves nothing unless the options have reached gRPC: a later interceptor may drop them.
+			var reachedGRPC atomic.Bool
+			r.err = invoke(ctx, method, req, r.reply, cc, c.optionsWith(grpc.Header(&r.header), grpc.Trailer(&r.trailer),
+				grpc.Peer(&r.peer), grpc.OnFinish(func(error) { reachedGRPC.Store(true) }))...)
+			r.unsent = reachedGRPC.Load() && r.peer.Addr == nil
 			return r
 		}
-		attempts := plain
-		if mayHedge {
-			attempts = hedged
-		}
-		r, err := attempts.run(ctx, c)
+		r, err := c.run(ctx)
 
-		if err == nil && mayHedge {
+		if err == nil && c.mayHedge {
 			proto.Reset(message)
 			proto.Merge(message, r.reply.(proto.Message))
 		}
