@@ -225,7 +225,7 @@ func (c *call) decide(beforeRetry func() error) (backoff time.Duration, retry bo
 
 func (c *call) tellOfRetry(backoff time.Duration) {
 	v := c.last
-	if _, isStatus := errors.AsType[*StatusError](v.err); c.request.Holder == sched.Response && !isStatus {
+	if _, isStatus := errors.AsType[*StatusError](v.err); c.request.Traits.IsRequest && !isStatus {
 		v.err = httpx.Redact(v.err)
 	}
 	c.core.newTrace(c.ctx, &c.request, sched.Priority(c.ctx)).retrying(backoff, &v)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"time"
 
+	"github.com/ration/ration/internal/adapter"
 	"github.com/ration/ration/internal/control"
 	"github.com/ration/ration/internal/sched"
 )
@@ -66,6 +67,10 @@ func (v *verdict) judge(err error) {
 	v.err = err
 	if err == nil {
 		v.result.Outcome = control.Success
+		return
+	}
+	if final, ok := err.(*adapter.FinalError); ok {
+		v.err, v.result.Outcome, v.noRetry = final.Err, final.Outcome, errNotRetryable
 		return
 	}
 	v.result.Outcome = control.Failed

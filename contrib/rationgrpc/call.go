@@ -2,13 +2,15 @@ package rationgrpc
 
 import (
 	"context"
-	"errors"
 	"slices"
 
 	"google.golang.org/grpc"
 
 	"github.com/ration/ration"
+	"github.com/ration/ration/internal/adapter"
 )
+
+var hooks = adapter.Registered[ration.Limiter, ration.RetryPolicy]()
 
 // A config is what an interceptor's calls share.
 type config struct {
@@ -25,7 +27,7 @@ func newConfig(l *ration.Limiter, p *ration.RetryPolicy) *config {
 	if p == nil {
 		p = &ration.RetryPolicy{Attempts: 1}
 	}
-	return &config{limiter: l, hasKey: isKeyView(l), policy: *p}
+	return &config{limiter: l, hasKey: hooks.IsKeyView(l), policy: *p}
 }
 
 // A call is one RPC, over all of its attempts.
@@ -39,7 +41,6 @@ type call struct {
 
 	mayHedge bool
 	attempt  func(context.Context) *result
-	stop     context.CancelCauseFunc
 }
 
 func (cfg *config) newCall(ctx context.Context, cc *grpc.ClientConn, method string, opts []grpc.CallOption) *call {
@@ -72,23 +73,26 @@ func (c *call) optionsWith(extra ...grpc.CallOption) []grpc.CallOption {
 	return slices.Concat(c.opts, extra)
 }
 
-// run returns the attempt that counts, which is nil if none started, and the error for the caller.
-func (c *call) run(ctx context.Context) (*result, error) {
-	stoppable, stop := context.WithCancelCause(ctx)
-	defer stop(nil)
-	c.stop = stop
+func (c *call) policy() *ration.RetryPolicy {
 	policy := c.config.policy
-	policy.If = stopIfFinal // judge asks the caller's own If
+	policy.If = nil // judge asks it, so that a failure that it rules out still counts as one
 	if !c.mayHedge {
 		policy.Hedge = 0
 	}
-	r, err := ration.Wrap(makeAttempt, c.limiter, &policy)(stoppable, c)
-	if err == nil {
-		return r, nil
-	}
-	if final, ok := context.Cause(stoppable).(*finalError); ok && final.call == c {
-		return final.result, final.result.err
-	}
+	return &policy
+}
+
+// runUnary and runStream return the attempt that counts, which is nil if none started, and the error for the caller.
+func (c *call) runUnary(ctx context.Context) (*result, error) {
+	r, err := ration.Wrap(makeAttempt, c.limiter, c.policy())(ctx, c)
+	return r, callersError(ctx, r, err)
+}
+
+func (c *call) runStream(ctx context.Context) (r *result, _ error) {
+	err := hooks.RunStream(ctx, c.limiter, c.policy(), func(ctx context.Context) (err error) {
+		r, err = makeAttempt(ctx, c)
+		return err
+	})
 	return r, callersError(ctx, r, err)
 }
 
@@ -101,22 +105,4 @@ func (c *call) finish(err error) {
 	for _, fn := range c.onFinish {
 		fn(err)
 	}
-}
-
-// A finalError ends a call's retries without telling the limiter that the service answered, as Permanent or a false If
-// would. It does so by cancelling the call. Done from within If, that leaves the attempt counted as a failure. Done
-// before the attempt returns, it leaves the attempt ignored.
-type finalError struct {
-	call   *call
-	result *result
-}
-
-func (e *finalError) Error() string { return e.result.err.Error() }
-func (e *finalError) Unwrap() error { return e.result.err }
-
-func stopIfFinal(err error) (retry bool) {
-	if final, ok := errors.AsType[*finalError](err); ok {
-		final.call.stop(final)
-	}
-	return true
 }

@@ -24,6 +24,9 @@ var refusals = []struct {
 
 // callersError turns ration's error into a status error. last is nil if no attempt started.
 func callersError(ctx context.Context, last *result, err error) error {
+	if err == nil {
+		return nil
+	}
 	if ended := ctx.Err(); ended != nil && errors.Is(err, ended) {
 		st := status.New(status.FromContextError(ended).Code(), err.Error())
 		if last != nil && status.Code(last.err) == st.Code() {

@@ -3,7 +3,6 @@ package rationgrpc
 import (
 	"context"
 	"fmt"
-	"reflect"
 
 	"google.golang.org/grpc"
 
@@ -25,11 +24,4 @@ func KeyBy(key func(ctx context.Context, target, method string) string) grpc.Cal
 type keyOption struct {
 	grpc.EmptyCallOption
 	key func(ctx context.Context, target, method string) string
-}
-
-// isKeyView reads a private field, because a Limiter has no method that tells. To replace a view's key with the target
-// would silently drop the limits that were set on that key.
-func isKeyView(l *ration.Limiter) bool {
-	keyed := reflect.ValueOf(l).Elem().FieldByName("keyed")
-	return keyed.Kind() == reflect.Bool && keyed.Bool()
 }

@@ -55,15 +55,50 @@ func TestWithoutALimiterOrAPolicy(t *testing.T) {
 	})
 }
 
-func TestACallInsideATaskOfTheSameLimiterDoesNotDeadlock(t *testing.T) {
+func TestACallInsideATaskBorrowsItsSlotAtOnce(t *testing.T) {
 	forEachKindInVirtualTime(t, func(t *testing.T, desc *grpc.StreamDesc) {
-		l := ration.NewLimiter(1)
-		c := serveInMemory(t, l, quick(), echo)
-		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second)
-		defer cancel()
-		_, err := ration.Do(ctx, l, func(ctx context.Context) (string, error) { return c.call(ctx, desc, abc) })
+		l, start := ration.NewLimiter(1), time.Now()
+		c := serveInMemory(t, l, quick(), func(n int, s grpc.ServerStream) error {
+			if n == 1 {
+				return errBusy
+			}
+			return echo(n, s)
+		})
+		got, err := ration.Do(t.Context(), l, func(ctx context.Context) (string, error) { return c.call(ctx, desc, abc) })
 		require.NoError(t, err)
+		assert.Equal(t, "abc", got)
+		assert.Less(t, time.Since(start), time.Second)
 	})
+}
+
+func TestACallBesideAnOpenStreamInATaskDoesNotHang(t *testing.T) {
+	for name, isRead := range map[string]bool{"unread": false, "being read": true} {
+		t.Run(name, func(t *testing.T) {
+			synctest.Test(t, func(t *testing.T) {
+				l := ration.NewLimiter(1)
+				c := serveInMemory(t, l, quick(), func(n int, s grpc.ServerStream) error {
+					time.Sleep(time.Minute)
+					return nil
+				})
+				ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+				defer cancel()
+				_, err := ration.Do(ctx, l, func(ctx context.Context) (int, error) {
+					s, err := c.NewStream(ctx, bidi, method)
+					require.NoError(t, err)
+					if isRead {
+						go readAll(s)
+					}
+					return ration.Do(ctx, l, func(context.Context) (int, error) { return 0, nil })
+				})
+				if isRead {
+					assert.NoError(t, err)
+				} else {
+					assert.ErrorIs(t, err, ration.ErrDeadlock)
+				}
+				time.Sleep(time.Minute) // for the handler
+			})
+		})
+	}
 }
 
 func TestWhatOpensABreaker(t *testing.T) {

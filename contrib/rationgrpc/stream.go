@@ -12,13 +12,14 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ration/ration"
+	"github.com/ration/ration/internal/adapter"
 )
 
 // StreamClientInterceptor limits streams by l and retries them by p, which are as in [UnaryClientInterceptor].
 //
 // Opening a stream waits for a slot. The stream holds that until RecvMsg returns an error or the only reply, SendMsg
 // fails with anything but io.EOF, its context ends, or the connection is closed. As always in gRPC, read a stream to
-// its end or cancel it. A call that is made meanwhile needs a slot too, unless it uses the stream's Context.
+// its end or cancel it. A call that is made meanwhile needs a slot too.
 //
 // A stream can be retried until the server sends headers or a message. What was sent is then sent again, and SendMsg
 // waits meanwhile. Copies are kept for that, until a stream that has sent 4 MiB, or what [grpc.MaxRetryRPCBufferSize]
@@ -39,11 +40,12 @@ func StreamClientInterceptor(l *ration.Limiter, p *ration.RetryPolicy) grpc.Stre
 		}
 		c.attempt = s.attempt
 		// An attempt lasts as long as its stream, so the attempts need a goroutine of their own.
-		go func() {
-			r, err := c.run(s.ctx)
+		defer s.activity.enter().leave()
+		adapter.Go(ctx, func() {
+			r, err := c.runStream(s.ctx)
 			c.finish(err)
 			s.finish(r, err)
-		}()
+		})
 		if !s.awaitOpening() {
 			return nil, s.err
 		}
@@ -57,6 +59,8 @@ type stream struct {
 	cancel context.CancelFunc
 	desc   *grpc.StreamDesc
 	open   func(context.Context, ...grpc.CallOption) (grpc.ClientStream, error)
+
+	activity activity
 
 	mu        sync.Mutex
 	changed   sync.Cond
@@ -88,6 +92,7 @@ func (s *stream) update(change func()) {
 
 // attempt opens one stream, and returns when that has ended.
 func (s *stream) attempt(ctx context.Context) *result {
+	s.activity.follow(ctx)
 	a := newStreamAttempt(ctx)
 	defer a.cancel()
 	s.mu.Lock()
@@ -173,6 +178,7 @@ func (s *stream) awaitDone() {
 }
 
 func (s *stream) SendMsg(m any) error {
+	defer s.activity.enter().leave()
 	a, err := s.beginSend(m)
 	if a != nil {
 		err = s.endSend(a, a.send(m))
@@ -231,6 +237,7 @@ func (s *stream) CloseSend() error {
 }
 
 func (s *stream) RecvMsg(m any) error {
+	defer s.activity.enter().leave()
 	a := s.awaitAnswer()
 	if a == nil {
 		return cmp.Or(s.err, io.EOF)
@@ -248,6 +255,7 @@ func (s *stream) RecvMsg(m any) error {
 }
 
 func (s *stream) Header() (metadata.MD, error) {
+	defer s.activity.enter().leave()
 	if a := s.awaitAnswer(); a != nil {
 		return a.Header()
 	}

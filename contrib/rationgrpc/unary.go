@@ -37,7 +37,7 @@ func UnaryClientInterceptor(l *ration.Limiter, p *ration.RetryPolicy) grpc.Unary
 			r.unsent = reachedGRPC.Load() && r.peer.Addr == nil
 			return r
 		}
-		r, err := c.run(ctx)
+		r, err := c.runUnary(ctx)
 
 		if err == nil && c.mayHedge {
 			proto.Reset(message)

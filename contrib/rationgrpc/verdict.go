@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/ration/ration"
+	"github.com/ration/ration/internal/adapter"
 )
 
 // A result is how one attempt ended.
@@ -38,8 +39,7 @@ func (c *call) judge(ctx context.Context, r *result) error {
 	}
 	st := statusOf(r.err)
 	if ctx.Err() == nil && saysNothingOfTheService(r, st) {
-		c.stop(&finalError{c, r})
-		return r.err
+		return adapter.Ignored(r.err)
 	}
 	if st.Code() != codes.ResourceExhausted && !isFailure(st.Code()) || isOversized(st) {
 		return ration.Permanent(r.err) // an answer, or a cancellation, which ration knows by the context
@@ -54,10 +54,8 @@ func (c *call) judge(ctx context.Context, r *result) error {
 		return ration.Permanent(ration.Throttled(r.err, asked.wait))
 	case retry:
 		return r.err
-	case ctx.Err() != nil: // ration counts a timeout as a failure, Permanent or not
-		return ration.Permanent(r.err)
 	}
-	return &finalError{c, r}
+	return adapter.Failed(r.err)
 }
 
 func (c *call) mayRetry(r *result, st *status.Status, asked pushback) bool {

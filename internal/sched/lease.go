@@ -72,6 +72,9 @@ func (l *Lease) open(ctx context.Context, at *position, place Place) {
 	l.ctx.setFrame(f)
 }
 
+// LeaseOf must be given a context that is made from a lease's.
+func LeaseOf(ctx context.Context) *Lease { return valuesOf(ctx).frame.lease }
+
 // Context is the one to give to the call's function.
 func (l *Lease) Context() context.Context { return &l.ctx }
 
