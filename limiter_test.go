@@ -476,7 +476,8 @@ func TestEvents(t *testing.T) {
 				assert.Same(t, l, e.Limiter)
 				assert.NotNil(t, e.Context)
 				assert.Equal(t, 1, e.Attempt)
-				e.Limiter, e.Context, e.Attempt = nil, nil, 0
+				assert.Equal(t, "the limit", e.Reason)
+				e.Limiter, e.Context, e.Attempt, e.Reason = nil, nil, 0, ""
 				events.add(e)
 			}
 		}))

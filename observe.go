@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/ration/ration/internal/control"
+	"github.com/ration/ration/internal/httpx"
 	"github.com/ration/ration/internal/sched"
 )
 
@@ -24,7 +25,7 @@ const (
 // waiting for it. It is the one case in which a limit may be exceeded. See docs/limiter.md on nesting.
 const ForcedLoan EventKind = "forced loan"
 
-// These are about a call between its attempts, or about its key. Each of the last three has a Reason.
+// These are about a call between its attempts, or about its key. Learned, Down and Recovered have a Reason.
 const (
 	Retrying  EventKind = "retrying"  // the attempt has failed with Err, and another follows after Backoff
 	Hedged    EventKind = "hedged"    // just before Started, for an attempt that is a hedge
@@ -46,7 +47,7 @@ type Event struct {
 	Attempt   int             // counted from 1; a hedge has the number of the attempt that it joins
 	Backoff   time.Duration   // that came before the attempt joined the line; when Retrying, the one that is planned
 	Throttled bool            // when Finished or Retrying: Err is the service's pushback
-	Reason    string          // in words, for people
+	Reason    string          // in words, for people; from Queued on, what the attempt first had to wait for
 	Limiter   *Limiter        // whose event it is, without a key or a weight
 }
 
@@ -85,15 +86,18 @@ func (e *Event) level() slog.Level {
 
 func (e *Event) attrs() []slog.Attr {
 	attrs := []slog.Attr{slog.String("key", e.Key)}
-	if e.Reason != "" {
+	if e.Kind == Learned || e.Kind == Down || e.Kind == Recovered {
 		return append(attrs, slog.String("reason", e.Reason))
 	}
 	attrs = append(attrs, slog.Int("priority", e.Priority))
 	if e.Backoff > 0 {
 		attrs = append(attrs, slog.Duration("backoff", e.Backoff))
 	}
-	if e.Kind != Retrying {
+	if e.Kind != Retrying && e.Kind != Queued {
 		attrs = append(attrs, slog.Duration("waited", e.Waited))
+	}
+	if e.Reason != "" {
+		attrs = append(attrs, slog.String("for", e.Reason))
 	}
 	if e.Kind == Finished {
 		attrs = append(attrs, slog.Duration("ran", e.Ran))
@@ -105,14 +109,15 @@ func (e *Event) attrs() []slog.Attr {
 		attrs = append(attrs, slog.Bool("throttled", true))
 	}
 	if e.Err != nil {
-		attrs = append(attrs, slog.Any("error", e.Err))
+		attrs = append(attrs, slog.Any("error", httpx.WithoutURL(e.Err)))
 	}
 	return attrs
 }
 
 // A trace tells the observers about one attempt.
 type trace struct {
-	observers []func(Event)
+	core      *core
+	target    sched.Target
 	event     Event        // what all its events have in common
 	since     control.Time // when it arrived or, later, when it started
 	isHedge   bool
@@ -125,7 +130,7 @@ func (c *core) newTrace(ctx context.Context, r *sched.Request, priority int) *tr
 	if r.BackoffBegan != 0 && !r.Traits.IsHedge {
 		event.Backoff = now.Sub(r.BackoffBegan)
 	}
-	return &trace{observers: c.observers, event: event, since: now, isHedge: r.Traits.IsHedge}
+	return &trace{core: c, target: r.Target, event: event, since: now, isHedge: r.Traits.IsHedge}
 }
 
 func (t *trace) emit(kind EventKind, err error) {
@@ -135,7 +140,7 @@ func (t *trace) emit(kind EventKind, err error) {
 }
 
 func (t *trace) send(e Event) {
-	for _, observe := range t.observers {
+	for _, observe := range t.core.observers {
 		observe(e)
 	}
 }
@@ -169,7 +174,7 @@ func (t *trace) tell(news *control.News) {
 }
 
 func (t *trace) queued() {
-	t.hasQueued = true
+	t.hasQueued, t.event.Reason = true, t.core.scheduler.Obstacle(t.target)
 	t.emit(Queued, nil)
 }
 

@@ -3,9 +3,11 @@ package ration_test
 import (
 	"bytes"
 	"context"
+	"fmt"
 	"log/slog"
 	"maps"
 	"net/http"
+	"net/url"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -69,6 +71,44 @@ func TestEventsAccountForPausesAndBackoffsOnce(t *testing.T) {
 		assert.InDelta(t, time.Since(start), told, float64(10*ms)) // a batch waits to fill
 		assert.Len(t, throttled.all(), 2, "Finished and Retrying")
 	})
+}
+
+func TestAWaitHasAReason(t *testing.T) {
+	for reason, c := range map[string]struct {
+		limit int
+		opts  []ration.LimiterOption
+		first work
+	}{
+		"the limit":                         {1, nil, lasting(time.Second)},
+		"the key's limit":                   {2, []ration.LimiterOption{ration.KeyLimit(1)}, lasting(time.Second)},
+		"a rate or a quota":                 {2, []ration.LimiterOption{ration.Rate(1, time.Second)}, succeed},
+		"a wait that the service asked for": {2, nil, taking(0, ration.Throttled(nil, time.Second))},
+	} {
+		bubble(t, reason, func(t *testing.T) {
+			var log bytes.Buffer
+			logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+			l := ration.NewLimiter(c.limit, append(c.opts, ration.Log(logger))...).Key("k")
+			go do(t.Context(), l, c.first)
+			synctest.Wait()
+			require.NoError(t, do(t.Context(), l, succeed))
+			synctest.Wait()
+			assert.Contains(t, log.String(), `msg="ration: started" key=k priority=0 waited=1s for="`+reason+`"`)
+		})
+	}
+}
+
+func TestLogsLeaveOutTheURLOfAClientsError(t *testing.T) {
+	var log bytes.Buffer
+	logger := slog.New(slog.NewTextHandler(&log, &slog.HandlerOptions{Level: slog.LevelDebug}))
+	fail := func(_ context.Context, address string) (int, error) {
+		return 0, fmt.Errorf("loading: %w", &url.Error{Op: "Get", URL: address, Err: errBoom})
+	}
+	opts := ration.SequenceOptions[string, int]{
+		Limiter: ration.NewLimiter(1, ration.Log(logger)), Logger: logger, Retry: ration.RetryPolicy{Attempts: 2, Backoff: ration.Fixed(0)},
+	}
+	assert.ErrorContains(t, errOf(ration.Sequence(fail, opts)(t.Context(), []string{"http://api.test/?key=secret"})), "secret")
+	assert.Contains(t, log.String(), "loading: Get request: boom")
+	assert.NotContains(t, log.String(), "secret")
 }
 
 func TestTheLogSaysWhyCallsAreSlow(t *testing.T) {

@@ -8,6 +8,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ration/ration/internal/httpx"
 	"github.com/ration/ration/internal/sched"
 )
 
@@ -177,7 +178,7 @@ func (r *sequenceRunner[In, Out]) gap() time.Duration {
 }
 
 func (r *sequenceRunner[In, Out]) onRetry(attempt int, err error, wait time.Duration) {
-	r.opts.Logger.WarnContext(r.ctx, "ration: retrying", "index", r.i, "attempt", attempt, "wait", wait, "error", err)
+	r.opts.Logger.WarnContext(r.ctx, "ration: retrying", "index", r.i, "attempt", attempt, "wait", wait, "error", httpx.WithoutURL(err))
 	if r.opts.Retry.OnRetry != nil {
 		r.opts.Retry.OnRetry(attempt, err, wait)
 	}
@@ -206,7 +207,7 @@ func (r *sequenceRunner[In, Out]) conclude(out Out, err error) {
 	if opts.StopOnError {
 		r.fail(err)
 	}
-	opts.Logger.ErrorContext(r.ctx, "ration: gave up", "index", i, "error", err)
+	opts.Logger.ErrorContext(r.ctx, "ration: gave up", "index", i, "error", httpx.WithoutURL(err))
 	if opts.OnFailure != nil {
 		opts.OnFailure(i, r.in[i], err)
 	}

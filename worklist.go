@@ -17,7 +17,7 @@ type worklist[T any] struct {
 	mu      sync.Mutex
 	items   container.Ring[T]
 	running int
-	drained sync.Cond // broadcast when a task ends or starts, and leaves no items
+	drained sync.Cond // broadcast when isDrained comes true; whoever waits for that sets its L
 }
 
 func (w *worklist[T]) pending() bool {
@@ -26,7 +26,9 @@ func (w *worklist[T]) pending() bool {
 	return w.items.Len() > 0
 }
 
-// add needs the lock.
+// isDrained and add need the lock.
+func (w *worklist[T]) isDrained() bool { return w.running == 0 && (w.items.Len() == 0 || w.halted()) }
+
 func (w *worklist[T]) add(items []T) {
 	for i := range items {
 		if w.depthFirst {
@@ -37,22 +39,20 @@ func (w *worklist[T]) add(items []T) {
 }
 
 func (w *worklist[T]) drain() {
-	ended := 0 // 1 while this worker has a task that is counted as running
+	hasTask := false
 	defer func() {
-		if ended > 0 { // by a panic or Goexit
-			w.exchange(nil, ended)
+		if hasTask { // it has panicked or called Goexit, so the pool has halted
+			w.next(true, nil)
 		}
 	}()
 	w.guard(func() {
+		var item T
 		var children []T
+		var err error
 		for {
-			item, ok := w.exchange(children, ended)
-			if !ok {
-				ended = 0
+			if item, hasTask = w.next(hasTask, children); !hasTask {
 				return
 			}
-			ended = 1
-			var err error
 			if children, err = w.visit(w.taskCtx, item); err != nil {
 				w.fail(err)
 			}
@@ -60,25 +60,26 @@ func (w *worklist[T]) drain() {
 	}, w.failGoexit)
 }
 
-// exchange counts a task out, hands in its children, and takes the next item.
-func (w *worklist[T]) exchange(children []T, ended int) (item T, ok bool) {
+// next counts a worker's last task out, hands in its children, and takes another item.
+func (w *worklist[T]) next(hadTask bool, children []T) (item T, ok bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.running -= ended
+	if hadTask {
+		w.running--
+	}
 	w.add(children)
-	ok = w.items.Len() > 0 && !w.halted()
-	if ok && w.depthFirst {
-		item = w.items.PopLast()
-	} else if ok {
-		item = w.items.Pop()
+	if w.items.Len() == 0 || w.halted() {
+		if w.running == 0 {
+			w.drained.Broadcast()
+		}
+		return item, false
 	}
-	if ok {
-		w.running++
-	}
-	if ok && w.items.Len() > 0 {
+	w.running++
+	if w.items.Len() > 1 {
 		w.spawn()
-	} else {
-		w.drained.Broadcast()
 	}
-	return item, ok
+	if w.depthFirst {
+		return w.items.PopLast(), true
+	}
+	return w.items.Pop(), true
 }

@@ -60,3 +60,20 @@ func cause(result Result) string {
 	}
 	return "going by recent answers"
 }
+
+// Obstacle names what s may be holding calls back for, or is empty. So many slots are in flight.
+func (s *Set) Obstacle(now Time, inFlight int) string {
+	switch learned, h := s.Learned(now), find[*health](s); {
+	case h != nil && h.down:
+		return "an outage"
+	case learned.ResumesIn > 0:
+		return "a wait that the service asked for"
+	case learned.Limit > 0 && inFlight >= learned.Limit:
+		return "a learned limit"
+	case learned.Rate > 0:
+		return "a learned rate"
+	case s.mostCost > 0 || find[*rateWindow](s) != nil:
+		return "a rate or a quota"
+	}
+	return ""
+}

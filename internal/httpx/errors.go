@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/url"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 )
@@ -70,6 +72,14 @@ func isA[E error](err error) bool {
 	return found
 }
 
+// WithoutURL returns what may be logged of a user's error. One from an http.Client quotes the URL, which may hold secrets.
+func WithoutURL(err error) error {
+	if withURL, ok := errors.AsType[*url.Error](err); ok {
+		return errors.New(strings.ReplaceAll(err.Error(), strconv.Quote(withURL.URL), "request"))
+	}
+	return err
+}
+
 // Redact returns what may be logged of a request's failure. Errors of unknown types may quote the request.
 func Redact(err error) error {
 	if err == nil || err == context.Canceled || err == context.DeadlineExceeded {
@@ -77,6 +87,9 @@ func Redact(err error) error {
 	}
 	if safe := socketError(err); safe != nil {
 		return safe
+	}
+	if i := slices.IndexFunc(brokenConnection, func(target error) bool { return errors.Is(err, target) }); i >= 0 {
+		return brokenConnection[i]
 	}
 	return fmt.Errorf("ration: request failed with a %T", err)
 }

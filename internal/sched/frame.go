@@ -53,12 +53,15 @@ func (f *frame) linkTo(s *Scheduler) link {
 	return link{}
 }
 
-func (f *frame) hasLinks() bool {
-	for range f.links {
-		return true
+// nearestLease is nil if f has no links.
+func (f *frame) nearestLease() *Lease {
+	for l := range f.links {
+		return l.lease
 	}
-	return false
+	return nil
 }
+
+func (f *frame) hasLinks() bool { return f.nearestLease() != nil }
 
 // here returns the frame that cannot go on until the calling goroutine does, or nil. That is f or, as a Stream's
 // iterator has no other context to use, a Gate inside f. It also returns the innermost marker on the stack.

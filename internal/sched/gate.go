@@ -32,7 +32,7 @@ func NewGate(ctx context.Context) (context.Context, *Gate) {
 		return ctx, nil
 	}
 	g := &Gate{caller: caller}
-	g.frame.marker = randomMarker()
+	g.frame.marker = NewMarker()
 	for l := range caller.links {
 		if l.gate == nil && !l.background {
 			l.gate = new(gate)

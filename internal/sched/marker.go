@@ -16,7 +16,8 @@ const (
 	markerEnd    = 1 << (4 * markerDigits) // set in every Marker, above its digits
 )
 
-func randomMarker() Marker { return Marker(0).plus(rand.Uint64()) }
+// NewMarker returns one at random.
+func NewMarker() Marker { return Marker(0).plus(rand.Uint64()) }
 
 func (m Marker) plus(n uint64) Marker { return (m+Marker(n))%markerEnd + markerEnd }
 
@@ -80,6 +81,16 @@ var fnAddress, digitAddresses = func() (fn uintptr, digits [16]uintptr) {
 	}
 	return fn, digits
 }()
+
+// IsOnStack reports whether the calling goroutine is inside m.Run.
+func (m Marker) IsOnStack() bool {
+	for found := range markersOnStack {
+		if found == m {
+			return true
+		}
+	}
+	return false
+}
 
 // markersOnStack yields those that the calling goroutine is inside, from the innermost. It reads no more of the stack
 // than it must, as calls may nest thousands deep.

@@ -3,6 +3,7 @@
 package sched
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -64,7 +65,7 @@ type Scheduler struct {
 
 // New returns a Scheduler with nothing running.
 func New(config Config) *Scheduler {
-	s := &Scheduler{config: config, marker: randomMarker()}
+	s := &Scheduler{config: config, marker: NewMarker()}
 	s.total = pool{limit: config.Limit, controls: control.NewSet(config.Total)}
 	s.clock.onRewind = s.forgetThePast
 	s.keys.init(s)
@@ -179,6 +180,25 @@ func (s *Scheduler) stats(k *key, p *pool) Stats {
 		stats.Learned.Rate = min(stats.Learned.Rate, k.controls.PerSecond(), s.total.controls.PerSecond())
 	}
 	return stats
+}
+
+// Obstacle names what holds t's calls back now, for observers.
+func (s *Scheduler) Obstacle(t Target) string {
+	s.lock()
+	defer s.unlock()
+	k := s.keys.get(t)
+	defer s.keys.retire(k)
+	switch {
+	case s.total.paused || k.paused:
+		return "Pause"
+	case !k.fits(t.Weight):
+		return "the key's limit"
+	case !s.total.fits(t.Weight):
+		return "the limit"
+	}
+	now := s.clock.now()
+	own, total := k.controls.Obstacle(now, k.load().InFlight), s.total.controls.Obstacle(now, 0)
+	return cmp.Or(own, total, "other calls, or the service's limit on requests like it")
 }
 
 // SetLimit changes the slots of t's key, or of the total.
