@@ -120,6 +120,19 @@ func TestAJobFindsASilentServersCapacity(t *testing.T) {
 	}
 }
 
+func TestAJobThatIsSomewhatTooMuchForASilentServerLosesNothing(t *testing.T) {
+	judgeShares(t, 0.45, func(t *testing.T, d dice) float64 {
+		s, start := drawSilentServer(d), time.Now()
+		defer s.stop()
+		patience := d.between(3, 12)
+		timeout, workers := time.Duration(patience*float64(s.latency.mean)), min(int(d.between(1.2, 10)*patience)*s.capacity, 2000)
+		call := ration.Wrap(ignoringInput(s.call), ration.NewLimiter(ration.Unlimited), &ration.RetryPolicy{Timeout: timeout})
+		calls := 20 * workers
+		assert.Zero(t, runJob(calls, workers, func(i int) bool { return errOf(call(t.Context(), i)) == nil }))
+		return float64(calls) / time.Since(start).Seconds() / s.perSecond()
+	})
+}
+
 func TestAdaptiveFollowsCapacityUnderLiveOverload(t *testing.T) {
 	judgeShares(t, 0.9, func(t *testing.T, d dice) float64 {
 		s, l := drawSilentServer(d), ration.NewLimiter(ration.Unlimited, ration.Adaptive())

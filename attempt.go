@@ -46,7 +46,7 @@ func (c *call) init(ctx context.Context, l *Limiter, p *RetryPolicy) {
 		c.request.Key, c.request.Keyed, c.request.Weight = l.key, l.keyed, l.extraWeight+1
 	}
 	if p != nil {
-		c.policy, c.retries, c.request.Traits.Hedge = *p, true, p.Hedge
+		c.policy, c.retries, c.request.Traits = *p, true, p.traits()
 	}
 }
 

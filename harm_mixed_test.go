@@ -84,18 +84,27 @@ func TestARoutesOwnQuotaLosesNothingBesideOtherTraffic(t *testing.T) {
 }
 
 func TestInputsThatAlwaysTimeOutSlowNoOthers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		jobTime := func(opts ...ration.LimiterOption) time.Duration {
+	eachDrawn(t, 4, func(t *testing.T, d dice) {
+		usual, share, workers := d.duration(10*ms, 600*ms), d.between(0.01, 0.35), int(d.between(2, 200))
+		hangs, hanging := make([]bool, 30*workers+500), 0
+		for i := range hangs {
+			if hangs[i] = d.Float64() < share; hangs[i] {
+				hanging++
+			}
+		}
+		jobTime := func(opts ...ration.LimiterOption) float64 {
 			call, start := ration.Wrap(valued(func(ctx context.Context, i int) error {
-				if i%10 == 3 {
+				if hangs[i] {
 					return takes(ctx, time.Hour)
 				}
-				return takes(ctx, 50*ms)
-			}), ration.NewLimiter(16, opts...), &ration.RetryPolicy{Timeout: time.Second}), time.Now()
-			assert.Equal(t, 100, runJob(1000, 16, func(i int) bool { return errOf(call(t.Context(), i)) == nil }))
-			return time.Since(start)
+				return takes(ctx, usual)
+			}), ration.NewLimiter(workers, opts...), &ration.RetryPolicy{Timeout: time.Second}), time.Now()
+			assert.Equal(t, hanging, runJob(len(hangs), workers, func(i int) bool { return errOf(call(t.Context(), i)) == nil }))
+			return time.Since(start).Seconds()
 		}
-		assert.Less(t, jobTime(), jobTime(ration.NoLearning())*3/2)
+		ratio := jobTime() / jobTime(ration.NoLearning())
+		t.Logf("%.2f times as long: calls of %v, %.2f of them hang, %d workers", ratio, usual, share, workers)
+		assert.Less(t, ratio, 1.5)
 	})
 }
 

@@ -62,7 +62,7 @@ func (q *PriorityQueue[T]) Submit(ctx context.Context, t Task[T]) (*Future[T], e
 	}
 	r := sched.Request{Target: q.queue.target, Attempt: 1}
 	if t.Retry != nil {
-		r.Traits.Hedge = t.Retry.Hedge
+		r.Traits = t.Retry.traits()
 	}
 	if t.Key != "" {
 		r.Key, r.Keyed = t.Key, true

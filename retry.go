@@ -5,6 +5,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"time"
+
+	"github.com/ration/ration/internal/control"
 )
 
 const (
@@ -79,6 +81,10 @@ func Retry[T any](ctx context.Context, fn Func[T], p RetryPolicy) (value T, err 
 	c.init(ctx, nil, &p)
 	err = c.run(func(permit Permit) { value = try(&c, permit, fn, nil) }, nil)
 	return value, err
+}
+
+func (p *RetryPolicy) traits() control.Traits {
+	return control.Traits{Hedge: p.Hedge, HasTimeout: p.Timeout > 0}
 }
 
 // Wrap returns fn limited by l and retried by p, as in [Do] and [Retry]. Either may be nil. A slot is held only

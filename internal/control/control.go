@@ -41,11 +41,15 @@ type Traits struct {
 	Hedge   float64 // the share of calls like this one that may be hedged
 	IsHedge bool
 
+	// HasTimeout asks for its key's calls to be counted from the start. A timeout comes late, and means little without the
+	// answers that came meanwhile.
+	HasTimeout bool
+
 	History History
 }
 
 // NeedControllers reports whether the call asks for any that its key may not have.
-func (t *Traits) NeedControllers() bool { return t.IsRequest || t.Hedge > 0 }
+func (t *Traits) NeedControllers() bool { return t.IsRequest || t.Hedge > 0 || t.HasTimeout }
 
 // A History is what a call's earlier attempts have shown. The zero value is that of a new call.
 type History struct {

@@ -227,6 +227,10 @@ func (l *learner) refused(now Time, call *Call, m *mark, inFlight int, result Re
 	if call.Start > l.since && !l.seen.isLongRun() {
 		l.recent.add(tally{refused: 1})
 	}
+	if result.TimedOut {
+		l.timedOut(now, call, m)
+		return
+	}
 	if l.trial != nil && l.trial.countRefusal(m, l.seen.starts) {
 		return
 	}
@@ -243,17 +247,21 @@ func (l *learner) refused(now Time, call *Call, m *mark, inFlight int, result Re
 	if l.explains(m) {
 		l.calmUntil = now.Add(min(calmPerWait*result.Wait, longestCalm))
 	}
-	if result.TimedOut {
-		l.halveWindow(now, call, m)
-	} else {
-		l.cut(now, call, m)
-	}
+	l.cut(now, call, m)
 }
 
-// halveWindow is for a timeout, which shows a queue that is full and not one call too many. A few calls are just slow.
-func (l *learner) halveWindow(now Time, call *Call, m *mark) {
-	if (l.seen.excess.refused >= clearExcess/2 || l.seen.isLongRun()) && !l.window.wasCutAfter(call) {
-		level, _ := l.counted(m.levels)
+// timedOut halves the window, since timeouts show a queue that is full and not one call too many. A full queue makes most
+// calls time out. Some are just slow.
+func (l *learner) timedOut(now Time, call *Call, m *mark) {
+	if l.window.wasCutAfter(call) {
+		return
+	}
+	if l.seen.run.refused <= 1 {
+		l.beforeRun = limits{l.window, l.pace}
+	}
+	level, _ := l.counted(m.levels)
+	if run := &l.seen.run; run.isDense() && run.refused >= min(level, clearExcess) {
+		l.slowStart = false
 		l.window.reset(now, max(min(l.window.value, float64(level))/2, 1))
 	}
 }

@@ -17,6 +17,7 @@ type refusal struct {
 	paced           bool // a learned limit applies to the call
 	abovePeak       bool // the service has lately accepted no call with as many in flight
 	scopePassedOver bool // it refuses every call like this one, and accepts others
+	swamped         bool // it is still working through a burst of calls that timed out
 	lastAccepted    Time // in the scope that it is judged by
 }
 
@@ -45,13 +46,13 @@ func (p *patience) refused(now Time, call *Call, result Result, r refusal, advic
 	p.count(now, call, !advice.History.passedOver && call.Start >= r.lastAccepted)
 
 	throttled, longest := result.Outcome == Throttled, result.MaxWait
-	if throttled && r.paced && p.retryHelped != 0 {
+	if r.paced && (throttled && p.retryHelped != 0 || r.swamped) {
 		longest = scale(longest, patienceIfServed)
 	}
 	// A bare 503 or a timeout is a failure, unless other calls fare no better.
 	mayWait := !passedOver && (p.refusedCalls > 1 || p.refusedCalls == 1 && (throttled || r.paced))
 	// One call that is always refused is no sign of a limit. Nor is a retry that helps, after a timeout.
-	isLimit := (r.paced || r.abovePeak) && now < p.newRefusals[1].Add(memory) || !result.TimedOut && now < p.retryHelped.Add(memory)
+	isLimit := (r.paced || r.abovePeak) && now < p.newRefusals[1].Add(memory) || !result.TimedOut && p.hasRetryHelped(now)
 	switch {
 	case mayWait && now.Sub(p.refusedSince) >= longest:
 		p.isSpent = true
@@ -73,6 +74,8 @@ func (p *patience) refused(now Time, call *Call, result Result, r refusal, advic
 		advice.Backoff = CappedBackoff
 	}
 }
+
+func (p *patience) hasRetryHelped(now Time) bool { return now < p.retryHelped.Add(memory) }
 
 func (p *patience) count(now Time, call *Call, nothingAccepted bool) {
 	if call.Attempt == 1 {

@@ -71,10 +71,12 @@ func (p *pushback) Admit(now Time, call *Call) (v Verdict) {
 
 func (p *pushback) Started(now Time, call *Call) {
 	call.marks[wholeScope] = p.whole.started(now, call)
+	if call.Scoped || call.HasTimeout {
+		p.until = max(p.until, now.Add(evidenceMemory))
+	}
 	if !call.Scoped {
 		return
 	}
-	p.until = max(p.until, now.Add(evidenceMemory))
 	for i, id := range scopeIDs(call) {
 		call.marks[i] = p.scope(now, id).started(now, call)
 	}
@@ -127,8 +129,7 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, advice *Advice) {
 	p.until = max(p.until, now.Add(min(result.Wait, result.MaxWait)).Add(evidenceMemory))
 	keyAccepted := p.whole.seen.lastAccepted
-	// Some calls are always slow, and a job's workers collect those. A stated quota needs no learning.
-	if result.TimedOut && call.History.timedOutAlone || call.stated.explainsRefusal {
+	if result.TimedOut && p.mayBeSlowItself(now, call, marks) || call.stated.explainsRefusal { // neither needs learning
 		if !call.Scoped {
 			p.keepWait(now, &p.whole, result)
 		}
@@ -152,12 +153,23 @@ func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, ad
 			p.keepWait(now, s, result)
 		}
 		r.paced = s.learner != nil && !r.scopePassedOver
+		r.swamped = s.seen.total.accepted > 0 && s.isSwamped(&s.seen.run)
 	}
-	if p.learns || result.Outcome == Throttled {
+	if result.Outcome == Throttled || p.learns && (!result.TimedOut || r.paced) {
 		s := judgedBy(marks, result.Outcome)
 		r.lastAccepted = s.seen.lastAccepted
 		s.patience.refused(now, call, result, r, advice)
 	}
+}
+
+// mayBeSlowItself is for an attempt that has timed out. Some calls always do, and a job's workers collect those, so a
+// retry shows nothing without other signs of a queue.
+func (p *pushback) mayBeSlowItself(now Time, call *Call, marks []mark) bool {
+	hasQueue := p.whole.seen.showsQueue(now.Sub(call.Start))
+	if call.Attempt == 1 || hasQueue && p.whole.patience.hasRetryHelped(now) {
+		return false
+	}
+	return call.History.timedOutAlone || !hasQueue && !slices.ContainsFunc(marks, func(m mark) bool { return m.scope.learner != nil })
 }
 
 // note gathers a refusal as evidence.
@@ -187,7 +199,11 @@ func judgedBy(marks []mark, outcome Outcome) *scope {
 func (p *pushback) learn(now Time, call *Call, marks []mark, result Result, evidence sign) {
 	blamed := &marks[len(marks)-1]
 	s := blamed.scope
-	if s.learner == nil && evidence > shortRun {
+	isEnough := evidence > shortRun
+	if result.TimedOut { // they come long after the answers to the calls around them, and so stand out too easily
+		isEnough = evidence == overrun && (s.seen.isLongRun() || s.seen.showsQueue(now.Sub(call.Start)))
+	}
+	if s.learner == nil && isEnough {
 		for i := range marks[:len(marks)-1] {
 			marks[i].scope.forgetLimits()
 		}

@@ -11,6 +11,7 @@ type run struct {
 	newCalls      int // first attempts among them; one bad call can be refused many times
 	spread        spread
 	earlyTimeouts int  // of calls that started with its first
+	followsQueue  bool // the answers before one of those had grown nearly as slow
 	isSolid       bool // it has been long and dense, so a gap is only refusals that have yet to come back
 }
 
@@ -35,9 +36,11 @@ func (r *run) add(number int, call *Call) {
 	r.isSolid = r.isSolid || r.refused >= fairSample && r.density() >= leastDensity
 }
 
-func (r *run) addTimeout(call *Call, latency time.Duration) {
+func (r *run) addTimeout(call *Call, took, latency time.Duration) {
+	const nearly = 0.8
 	if call.Start.Sub(r.from) <= max(latency, shortestSpell/4) {
 		r.earlyTimeouts++
+		r.followsQueue = r.followsQueue || latency >= scale(took, nearly)
 	}
 }
 

@@ -69,10 +69,14 @@ func (s *scope) isPassedOver(now, keyAccepted Time) bool {
 // the service does not say that it is throttling, it takes two spells to show one.
 func (s *scope) isOutage(r *run) bool {
 	isFirst := s.lastSpell == 0 || r.from > s.lastSpell.Add(memory)
-	if r.earlyTimeouts > 2*s.seen.peak.level()+burstOfTimeouts || r.earlyTimeouts > 0 && s.learner != nil && s.learner.since < r.from {
+	if s.isSwamped(r) || r.followsQueue || r.earlyTimeouts > 0 && s.learner != nil && s.learner.since < r.from {
 		return false // the load brought them on
 	}
 	return r.length() >= shortestSpell && (s.seen.total.accepted-s.acceptedThen >= largeQuota || isFirst && !s.seen.throttled)
+}
+
+func (s *scope) isSwamped(r *run) bool {
+	return r.earlyTimeouts > 2*s.seen.peak.level()+burstOfTimeouts
 }
 
 func (s *scope) hasLearner(now Time) bool { return s.learner != nil && now < s.learner.expiry() }

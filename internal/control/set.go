@@ -136,6 +136,9 @@ func (s *Set) PrepareFor(traits *Traits) {
 	if traits.Hedge > 0 && find[*hedging](s) == nil {
 		s.all = append(s.all, new(hedging))
 	}
+	if traits.HasTimeout && !s.noLearning {
+		s.PrepareForPushback()
+	}
 	if !traits.IsRequest {
 		return
 	}

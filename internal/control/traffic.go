@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"math"
 	"time"
 )
@@ -10,6 +11,7 @@ type traffic struct {
 	starts       int
 	total        tally
 	latency      time.Duration // of accepted calls
+	leastLatency time.Duration
 	refusalTime  time.Duration // of refused ones
 	meter        meter
 	lastAccepted Time // the latest start of a call that was accepted
@@ -56,6 +58,7 @@ func (t *traffic) addStart(now Time, levels levels) mark {
 func (t *traffic) addAccepted(now Time, call *Call, m *mark, allowed float64) (ended run) {
 	t.total.accepted++
 	t.latency = blend(t.latency, now.Sub(call.Start), t.total.accepted)
+	t.leastLatency = min(cmp.Or(t.leastLatency, t.latency), t.latency)
 	t.lastAccepted = max(t.lastAccepted, call.Start)
 	if call.Start >= t.refusedSince {
 		t.refusedSince = 0
@@ -97,7 +100,7 @@ func (t *traffic) addRefused(now Time, call *Call, m *mark, result Result) {
 	}
 	t.run.add(m.number, call)
 	if result.TimedOut {
-		t.run.addTimeout(call, t.latency)
+		t.run.addTimeout(call, now.Sub(call.Start), t.latency)
 	}
 	t.addNotAccepted(call)
 	t.peak.addRefused(now, call, m.inFlight)
@@ -146,6 +149,11 @@ func (t *traffic) luck() float64 {
 }
 
 func (t *traffic) isLongRun() bool { return t.run.isLong(t.luck()) }
+
+// showsQueue reports whether answers have slowed down to within reach of a timeout.
+func (t *traffic) showsQueue(timeout time.Duration) bool {
+	return t.latency > timeout/2 && t.latency > 2*t.leastLatency
+}
 
 // acceptedRate is in calls a second.
 func (t *traffic) acceptedRate(now Time) float64 { return t.meter.perSecond(now, t.latency) }
