@@ -4,6 +4,8 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/http"
+	"path"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -86,12 +88,7 @@ func TestARoutesOwnQuotaLosesNothingBesideOtherTraffic(t *testing.T) {
 func TestInputsThatAlwaysTimeOutSlowNoOthers(t *testing.T) {
 	eachDrawn(t, 4, func(t *testing.T, d dice) {
 		usual, share, workers := d.duration(10*ms, 600*ms), d.between(0.01, 0.35), int(d.between(2, 200))
-		hangs, hanging := make([]bool, 30*workers+500), 0
-		for i := range hangs {
-			if hangs[i] = d.Float64() < share; hangs[i] {
-				hanging++
-			}
-		}
+		hangs, hanging := d.badInputs(30*workers+500, share)
 		jobTime := func(opts ...ration.LimiterOption) float64 {
 			call, start := ration.Wrap(valued(func(ctx context.Context, i int) error {
 				if hangs[i] {
@@ -106,6 +103,50 @@ func TestInputsThatAlwaysTimeOutSlowNoOthers(t *testing.T) {
 		t.Logf("%.2f times as long: calls of %v, %.2f of them hang, %d workers", ratio, usual, share, workers)
 		assert.Less(t, ratio, 1.5)
 	})
+}
+
+// With under ten workers, all of them may be on such URLs at once, and no client could tell that from a spent quota.
+func TestURLsThatAlwaysFailSlowNoOthersOnTheirRoute(t *testing.T) {
+	const hangs = 0
+	for name, status := range map[string]int{"hang": hangs, "429": 429, "503": 503} {
+		t.Run(name, func(t *testing.T) {
+			eachDrawn(t, 4, func(t *testing.T, d dice) {
+				usual, share, workers := d.duration(10*ms, 600*ms), d.between(0.01, 0.35), int(d.between(10, 200))
+				isBad, bad := d.badInputs(30*workers+500, share)
+				service := base(func(req *http.Request) (*http.Response, error) {
+					i, _ := strconv.Atoi(path.Base(req.URL.Path))
+					if isBad[i] && status == hangs {
+						return nil, takes(req.Context(), time.Hour)
+					}
+					time.Sleep(usual)
+					if isBad[i] {
+						return reply(status, nil), nil
+					}
+					return reply(200, nil), nil
+				})
+				jobTime := func(opts ...ration.LimiterOption) float64 {
+					tr := &ration.Transport{Base: service, Limiter: ration.NewLimiter(ration.Unlimited, opts...), Retry: ration.RetryPolicy{Timeout: time.Second}}
+					start := time.Now()
+					assert.Equal(t, bad, runJob(len(isBad), workers, func(i int) bool { return fetch(tr, item(t.Context(), i)) }))
+					return time.Since(start).Seconds()
+				}
+				ratio := jobTime() / jobTime(ration.NoLearning())
+				t.Logf("%.2f times as long: calls of %v, %.2f of them %s, %d workers", ratio, usual, share, name, workers)
+				assert.Less(t, ratio, 1.5)
+			})
+		})
+	}
+}
+
+// badInputs draws which of n inputs are bad, and counts them.
+func (d dice) badInputs(n int, share float64) (isBad []bool, bad int) {
+	isBad = make([]bool, n)
+	for i := range isBad {
+		if isBad[i] = d.Float64() < share; isBad[i] {
+			bad++
+		}
+	}
+	return isBad, bad
 }
 
 func TestASlowServiceWithSomeFastFailuresIsNotDown(t *testing.T) {

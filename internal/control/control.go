@@ -56,6 +56,7 @@ type History struct {
 	firstFailure  Time
 	lastStart     Time
 	passedOver    bool     // the service has turned it away again while accepting others, so the fault may be its own
+	isSuspect     bool     // it has been counted among the suspects
 	timedOutAlone bool     // while later calls were accepted
 	refusedBy     *account // whose stated quota explained its last refusal
 	lacked        float64  // the share of a stated token quota that was too little for it
@@ -88,6 +89,7 @@ type Call struct {
 	charges      []*charge
 	stated       statedMark
 	timed        roundMark
+	isHopeless   bool
 	healthNumber int // among the attempts that health has seen
 }
 
@@ -130,13 +132,15 @@ type Lane uint64
 
 // The low bits of a Lane say why its calls wait, and the rest say which scope they are in.
 const (
-	heldBit      Lane = 1 << 0
-	scopeBit     Lane = 1 << 1
-	quotaBit     Lane = 1 << 2
-	presumedBit  Lane = 1 << 3
-	adaptiveBit  Lane = 1 << 4
-	patienceBits      = 5
-	laneBits          = 12
+	heldBit Lane = 1 << iota
+	scopeBit
+	quotaBit
+	presumedBit
+	adaptiveBit
+	turnBit
+
+	patienceBits = iota // where the size of a call's patience begins
+	laneBits     = patienceBits + 7
 )
 
 // IsHeld reports whether the lane's calls are waiting for an outage to end. That is a back-off, and not a queue.

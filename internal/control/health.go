@@ -18,13 +18,14 @@ var errDown = errors.New("the service is down")
 type health struct {
 	breaker bool
 
-	lastActive Time
-	lastAnswer Time // when a call last ended without failing
-	wasWorking bool
-	starts     int
-	newCalls   meter
-	failures   run
-	usualRate  float64 // of new calls, before the failures
+	lastActive   Time
+	lastAnswer   Time // when a call last ended without failing
+	wasWorking   bool
+	starts       int
+	answeredUpTo int // the number of the latest start that has been answered
+	newCalls     meter
+	failures     run
+	usualRate    float64 // of new calls, before the failures
 
 	down      bool
 	mostHeld  int
@@ -89,6 +90,7 @@ func (h *health) Finished(now Time, call *Call, result Result, advice *Advice) {
 
 func (h *health) answered(now Time, call *Call, result Result) {
 	h.lastAnswer, h.wasWorking = now, h.wasWorking || result.Outcome == Success
+	h.answeredUpTo = max(h.answeredUpTo, call.healthNumber)
 	if !h.failures.isEndedBy(call.healthNumber) { // it is from before the trouble
 		return
 	}
@@ -111,7 +113,9 @@ func (h *health) failed(now Time, call *Call, result Result, advice *Advice) {
 	if h.failures.refused == 0 {
 		h.usualRate = h.newCalls.perSecond(now, timeToBeDown)
 	}
-	h.failures.add(call.healthNumber, call)
+	if h.down || call.healthNumber >= h.answeredUpTo { // a timeout may come long after later calls were answered
+		h.failures.add(call.healthNumber, call)
+	}
 	h.wasWorking = h.wasWorking || result.Outcome == Overloaded // a busy service's 503 shows that it is there
 	if !h.down && h.isDown(now) {
 		h.goDown(now, call, result)

@@ -34,6 +34,7 @@ type pushback struct {
 	oldest     container.Ring[*scope] // every one of scopes, in the order to think of forgetting them
 	latest     *scope                 // the last to be blamed
 
+	turn  turn
 	until Time
 }
 
@@ -49,7 +50,7 @@ func (p *pushback) Admit(now Time, call *Call) (v Verdict) {
 	if call.IsHedge && now < p.whole.seen.lastRefusal.Add(hedgeCalm) {
 		return Verdict{Err: errNoHedge}
 	}
-	if p.latest == nil { // nothing has ever been held back
+	if p.latest == nil && !call.History.passedOver { // nothing has ever been held back
 		return v
 	}
 	scopes := [scopesPerCall]*scope{wholeScope: &p.whole}
@@ -58,9 +59,14 @@ func (p *pushback) Admit(now Time, call *Call) (v Verdict) {
 			scopes[i] = p.scopes.Get(id)
 		}
 	}
-	paced := !slices.ContainsFunc(scopes[:], func(s *scope) bool {
+	mayHelp := !slices.ContainsFunc(scopes[:], func(s *scope) bool {
 		return s != nil && (s.patience.isSpent || s.isPassedOver(now, p.whole.seen.lastAccepted))
 	})
+	isHopeless := p.isHopeless(call)
+	if mayHelp && p.learns && p.needsTurn(call, isHopeless) {
+		v = p.turn.admit(now, call, p.whole.seen.latency)
+	}
+	paced := mayHelp && !isHopeless
 	for _, s := range scopes {
 		if s != nil && (!call.Scoped || s.covers(now, scopes[pairScope])) {
 			v = v.And(s.admit(now, call, paced))
@@ -69,7 +75,37 @@ func (p *pushback) Admit(now Time, call *Call) (v Verdict) {
 	return v
 }
 
+// needsTurn reports whether call should wait for an answer. A hopeless call does once, so that a real limit can show itself.
+func (p *pushback) needsTurn(call *Call, isHopeless bool) bool {
+	if isHopeless {
+		return call.Attempt == testedAttempt
+	}
+	return call.History.passedOver && p.whole.learner == nil // a learner keeps a retry's place in the queue
+}
+
+// route is the scope of the calls that are like this one. It may be nil.
+func (p *pushback) route(call *Call) *scope {
+	if !call.Scoped {
+		return &p.whole
+	}
+	return p.scopes.Get(scopeIDs(call)[routeScope])
+}
+
+// isHopeless reports whether call is left to plain retries. None is while new calls are all being refused too.
+func (p *pushback) isHopeless(call *Call) bool {
+	if call.Attempt == 1 {
+		return false
+	}
+	s := p.route(call)
+	return s != nil && s.suspects.areMany() && !s.seen.isLongRun()
+}
+
 func (p *pushback) Started(now Time, call *Call) {
+	p.turn.take()
+	call.isHopeless = p.isHopeless(call)
+	if call.isHopeless {
+		return
+	}
 	call.marks[wholeScope] = p.whole.started(now, call)
 	if call.Scoped || call.HasTimeout {
 		p.until = max(p.until, now.Add(evidenceMemory))
@@ -102,6 +138,18 @@ func (p *pushback) scope(now Time, id scopeID) *scope {
 }
 
 func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice) {
+	if result.Outcome == Success {
+		p.turn.offer(now)
+	}
+	if call.Attempt > 1 && p.learns {
+		p.judgeRetry(now, call, result, advice)
+	}
+	if call.isHopeless {
+		if !call.Scoped {
+			p.keepWait(now, &p.whole, result)
+		}
+		return
+	}
 	marks := call.marks[:]
 	if marks[wholeScope].scope != &p.whole { // it started before there was a controller
 		call.marks = [scopesPerCall]mark{wholeScope: {scope: &p.whole}}
@@ -124,6 +172,29 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 		advice.ResumeAt = max(advice.ResumeAt, marks[i].scope.pause.end())
 		p.until = max(p.until, marks[i].scope.expiry())
 	}
+}
+
+// judgeRetry counts suspects, and drops the limits that they have taught.
+func (p *pushback) judgeRetry(now Time, call *Call, result Result, advice *Advice) {
+	s := p.route(call)
+	if s == nil || result.Outcome != Success && p.isExplained(now, call) {
+		return
+	}
+	wereMany := s.suspects.areMany()
+	s.suspects.add(call, result, s.seen.lastAccepted, advice)
+	for _, m := range call.marks {
+		if !wereMany && s.suspects.areMany() && m.scope != nil {
+			m.scope.forgetLimits()
+		}
+	}
+}
+
+// isExplained reports whether a retry's refusal can be put down to a limit, or to its route or credential.
+func (p *pushback) isExplained(now Time, call *Call) bool {
+	return slices.ContainsFunc(call.marks[:], func(m mark) bool {
+		s := m.scope
+		return s != nil && (s.wasOverrun() && call.Attempt < vainAttempts || s.seen.peak.isBelow(m.inFlight) || s.isPassedOver(now, p.whole.seen.lastAccepted))
+	})
 }
 
 func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, advice *Advice) {
@@ -199,7 +270,7 @@ func judgedBy(marks []mark, outcome Outcome) *scope {
 func (p *pushback) learn(now Time, call *Call, marks []mark, result Result, evidence sign) {
 	blamed := &marks[len(marks)-1]
 	s := blamed.scope
-	isEnough := evidence > shortRun
+	isEnough := evidence > scattered || evidence == scattered && !slices.ContainsFunc(marks, func(m mark) bool { return m.scope.suspects.areMany() })
 	if result.TimedOut { // they come long after the answers to the calls around them, and so stand out too easily
 		isEnough = evidence == overrun && (s.seen.isLongRun() || s.seen.showsQueue(now.Sub(call.Start)))
 	}

@@ -13,6 +13,7 @@ type scope struct {
 	learner *learner // nil until refusals have stood out
 
 	patience patience
+	suspects suspects // kept for a route, or for a key that has none
 
 	refusedPairs int // how many different pairs of route and credential in it have lately been refused
 	lastRetry    Time
@@ -199,6 +200,8 @@ func (s *scope) keepWait(now Time, result Result) {
 		s.learner.paused()
 	}
 }
+
+func (s *scope) wasOverrun() bool { return s.learner != nil && s.learner.wasOverrun }
 
 func (s *scope) isProven() bool { return s != nil && s.learner != nil && s.learner.isProven() }
 
