@@ -98,15 +98,21 @@ func (s *Scheduler) wait(ctx context.Context, r *Request, at *position, onQueued
 		s.conclude(w, Grant{}, err)
 	}
 	queued := w.inLine()
-	if queued && ctx.Done() != nil {
-		s.line.watches.add(s, w)
+	if queued {
+		b.decided = make(chan struct{})
 	}
 	s.unlock()
 
 	if queued && onQueued != nil {
 		b.announce(s, onQueued)
 	}
-	b.decided.Wait()
+	if queued {
+		select {
+		case <-b.decided:
+		case <-ctx.Done():
+			b.giveUp(s, ContextError(ctx))
+		}
+	}
 	g, place, err := b.decision.Grant, b.decision.place, b.decision.Err
 	b.recycle()
 	if g.lease != nil || err == nil && r.Holder != Permit {
@@ -115,28 +121,30 @@ func (s *Scheduler) wait(ctx context.Context, r *Request, at *position, onQueued
 	return g, err
 }
 
-// A blockedCall is a goroutine in Acquire. It holds no channel or timer, as those would belong to one synctest
-// bubble and it is pooled.
+// A blockedCall is a goroutine in Acquire.
 type blockedCall struct {
 	waiter   Waiter
 	parent   link
 	arrival  Place // where a nested call would have stood without its parent
 	holder   Holder
 	decision Decision
-	next     *blockedCall // in the outbox
-	decided  sync.WaitGroup
+	next     *blockedCall  // in the outbox
+	decided  chan struct{} // nil unless it had to queue; never reused, as a channel belongs to one synctest bubble
 }
 
 var blockedCalls = sync.Pool{New: func() any { return new(blockedCall) }}
 
 func (b *blockedCall) Waiter() *Waiter { return &b.waiter }
 
-func (b *blockedCall) wake() { b.decided.Done() }
+func (b *blockedCall) wake() {
+	if b.decided != nil {
+		close(b.decided)
+	}
+}
 
 func (b *blockedCall) prepare(ctx context.Context, r *Request, parent link) {
 	b.parent, b.holder = parent, r.Holder
 	b.waiter.prepare(ctx, b, r)
-	b.decided.Add(1)
 }
 
 // takeParentsPlace needs the lock. A retry keeps the place that it has.
@@ -157,6 +165,17 @@ func (b *blockedCall) recycle() {
 	blockedCalls.Put(b)
 }
 
+// giveUp refuses a call that has queued, unless it has been decided, and waits for the decision.
+func (b *blockedCall) giveUp(s *Scheduler, err error) {
+	s.lock()
+	if b.waiter.inLine() {
+		s.refuse(&b.waiter, err)
+		s.dispatch()
+	}
+	s.unlock()
+	<-b.decided
+}
+
 // announce calls onQueued. If that panics, the call gives up its place or its slots.
 func (b *blockedCall) announce(s *Scheduler, onQueued func()) {
 	returned := false
@@ -164,13 +183,7 @@ func (b *blockedCall) announce(s *Scheduler, onQueued func()) {
 		if returned {
 			return
 		}
-		s.lock()
-		if b.waiter.inLine() {
-			s.refuse(&b.waiter, context.Canceled)
-			s.dispatch()
-		}
-		s.unlock()
-		b.decided.Wait()
+		b.giveUp(s, context.Canceled)
 		b.decision.Grant.Finish(new(Result), nil)
 	}()
 	onQueued()

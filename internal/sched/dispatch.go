@@ -177,7 +177,7 @@ func (s *Scheduler) decide(q *waitQueue) bool {
 
 // reasonToRefuse is for a waiter whose turn has come.
 func (s *Scheduler) reasonToRefuse(w *Waiter) error {
-	if w.ctx.Err() != nil { // its watch has yet to notice
+	if w.ctx.Err() != nil { // its goroutine or its watch has yet to notice
 		return ContextError(w.ctx)
 	}
 	if w.hasDeadline() && s.line.isContended(w) && w.isTooLate(s.clock.now(), w.key.controls.SlowRun(s.slowRun(w.key))) {
@@ -276,7 +276,6 @@ func (s *Scheduler) conclude(w *Waiter, g Grant, err error) {
 	var d *Decision
 	switch owner := w.node.Item.(type) {
 	case *blockedCall:
-		s.line.watches.remove(w)
 		d = s.outbox.addBlocked(owner)
 	case Task:
 		owner.Set().watches.remove(w)

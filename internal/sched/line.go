@@ -22,7 +22,6 @@ type line struct {
 	held      int          // waiters that are sitting out an outage, and so count towards no bound
 	moves     int          // of waiters to lanes
 	firstBeat control.Time // of Aging: when the line formed
-	watches   watchSet     // for blocked calls; each TaskSet has its own
 	shedder   shedder
 }
 

@@ -6,15 +6,12 @@ import (
 	"github.com/ration/ration/internal/container"
 )
 
-// A watch refuses its waiters when their context ends. Waiters whose contexts end together share one, because
-// context.AfterFunc costs more than the rest of a wait.
+// A watch refuses its tasks when their context ends, as they have no goroutine to see that. Tasks whose contexts end
+// together share one, because context.AfterFunc costs more than the rest of a wait.
 type watch struct {
-	ring   Waiter // the sentinel of a ring of waiters; its item is the watch itself
-	done   <-chan struct{}
-	fire   func()
-	stop   func() bool // nil while no AfterFunc is registered
-	reused bool        // its context has come back for another wait, and so is likely to again
-	listed bool        // it is in watchSet.idle
+	ring Waiter // the sentinel of a ring of waiters; its item is the watch itself
+	done <-chan struct{}
+	stop func() bool
 }
 
 // A watchLink is a waiter's place in a watch's ring.
@@ -22,66 +19,42 @@ type watchLink struct{ prev, next *Waiter }
 
 func (l *watchLink) isWatched() bool { return l.prev != nil }
 
-// A watchSet is guarded by the scheduler's lock. It has no watches while it has no waiters.
+// A watchSet is guarded by the scheduler's lock. Each of its watches has a waiter.
 type watchSet struct {
 	waiters int
 	latest  *watch // spares a run of waiters with one context the lookup
 	watches container.Map[<-chan struct{}, *watch]
-	idle    container.Ring[*watch] // the last few to have lost their waiters, for callers that wait in a loop
 }
 
-const mostIdleWatches = 64
-
-func newWatch(s *Scheduler, done <-chan struct{}) *watch {
-	wt := &watch{done: done}
+func newWatch(ctx context.Context, s *Scheduler) *watch {
+	wt := &watch{done: ctx.Done()}
 	wt.ring.node.Item, wt.ring.watch = wt, watchLink{&wt.ring, &wt.ring}
-	wt.fire = func() {
+	wt.stop = context.AfterFunc(ctx, func() {
 		s.lock()
 		defer s.unlock()
-		for !wt.empty() {
-			w := wt.ring.watch.next
+		for w := wt.ring.watch.next; w != &wt.ring; w = wt.ring.watch.next {
 			s.refuse(w, ContextError(w.ctx))
 		}
 		s.dispatch()
-	}
+	})
 	return wt
 }
 
 func (wt *watch) Waiter() *Waiter { return &wt.ring }
-func (wt *watch) empty() bool     { return wt.ring.watch.next == &wt.ring }
-
-func (wt *watch) unregister() {
-	if wt.stop != nil {
-		wt.stop()
-		wt.stop = nil
-	}
-}
 
 func (set *watchSet) add(s *Scheduler, w *Waiter) {
-	if done := w.ctx.Done(); set.latest == nil || set.latest.done != done {
-		set.latest = set.find(s, done)
-	}
 	wt := set.latest
-	if wt.empty() && w.ctx.Err() != nil { // it may have fired already
-		wt.unregister()
+	if done := w.ctx.Done(); wt == nil || wt.done != done {
+		wt = set.watches.Get(done)
 	}
-	if wt.stop == nil {
-		wt.stop = context.AfterFunc(w.ctx, wt.fire)
+	if wt == nil {
+		wt = newWatch(w.ctx, s)
+		set.watches.Set(wt.done, wt)
 	}
 	w.watch = watchLink{prev: wt.ring.watch.prev, next: &wt.ring}
 	w.watch.prev.watch.next, wt.ring.watch.prev = w, w
+	set.latest = wt
 	set.waiters++
-}
-
-func (set *watchSet) find(s *Scheduler, done <-chan struct{}) *watch {
-	wt := set.watches.Get(done)
-	if wt != nil {
-		wt.reused = true
-		return wt
-	}
-	wt = newWatch(s, done)
-	set.watches.Set(done, wt)
-	return wt
 }
 
 // remove does nothing if w is not watched.
@@ -94,26 +67,10 @@ func (set *watchSet) remove(w *Waiter) {
 	prev.watch.next, next.watch.prev = next, prev
 	set.waiters--
 	if prev == next { // only the sentinel is left
-		set.retire(prev.node.Item.(*watch))
-	}
-}
-
-func (set *watchSet) retire(wt *watch) {
-	if !wt.reused {
-		wt.unregister()
-	}
-	if !wt.listed {
-		wt.listed = true
-		set.idle.Push(wt)
-	}
-	for set.idle.Len() > min(mostIdleWatches, set.waiters) {
-		oldest := set.idle.Pop()
-		oldest.listed = false
-		if oldest.empty() {
-			oldest.unregister()
-			set.watches.Delete(oldest.done)
-			set.latest = nil
-		}
+		wt := prev.node.Item.(*watch)
+		wt.stop()
+		set.watches.Delete(wt.done)
+		set.latest = nil
 	}
 }
 
