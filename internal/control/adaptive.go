@@ -150,7 +150,7 @@ func (a *adaptive) step() float64 {
 func (a *adaptive) nextMove(r *round) (move, float64) {
 	level := r.level()
 	switch {
-	case r.isMostlyLate(): // their times are cut short, and so show nothing
+	case r.isMostlyLate() || r.losesMoreThan(&a.last): // their times are cut short, and so show nothing
 		a.isProven, a.rises = true, 0
 		return backDown, min(level, a.limit) / largeStep
 	case !r.isFull() && !(a.move == up && a.onlyQueues(&a.last, r)): // there is no demand to test with
@@ -191,10 +191,10 @@ func (a *adaptive) afterRise(r *round) (move, float64) {
 
 func (a *adaptive) afterFall(r *round) (move, float64) {
 	switch {
-	case a.move == backDown && !a.last.isMostlyLate():
+	case a.move == backDown && !a.last.isMostlyLate() && !a.last.losesMoreThan(r):
 		a.beginRest()
 		return rest, a.limit
-	case a.move == backDown || a.onlyQueues(r, &a.last):
+	case a.move == backDown || a.onlyQueues(r, &a.last) || a.last.losesMoreThan(r):
 		a.isProven, a.isSettled = true, false
 		return down, lowered(r.level(), smallStep)
 	}

@@ -95,6 +95,17 @@ func (r *round) slowerThan(other *round, dispersion float64) (slower, noise floa
 	return math.Log(r.times.mean / other.times.mean), math.Sqrt(dispersion/float64(r.times.count) + dispersion/float64(other.times.count))
 }
 
+// losesMoreThan reports whether r was busier and slower, and had more late calls than chance explains. Their times are cut
+// short, so latency alone would understate the queue.
+func (r *round) losesMoreThan(other *round) bool {
+	if r.level() <= leastChange*other.level() || r.times.mean <= leastChange*other.times.mean {
+		return false
+	}
+	n, m := float64(r.times.count), float64(other.times.count)
+	share := float64(r.late+other.late) / (n + m)
+	return float64(r.late)/n-float64(other.late)/m > 2*math.Sqrt(share*(1-share)*(1/n+1/m))
+}
+
 // roundSize is how many calls it takes to tell whether latency has moved by a step.
 func roundSize(step, dispersion float64) int {
 	const errorsInAStep = 6
