@@ -26,7 +26,8 @@ import (
 // says, sends another message.
 //
 // The policy's Timeout covers an attempt to the end of the stream. Streams are never hedged. The policy's functions,
-// and later interceptors, run on a goroutine that ends with the stream.
+// and later interceptors, run on a goroutine that ends with the stream. If they panic, the opening or RecvMsg raises
+// a [*ration.PanicError].
 func StreamClientInterceptor(l *ration.Limiter, p *ration.RetryPolicy) grpc.StreamClientInterceptor {
 	cfg := newConfig(l, p)
 	return func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
@@ -42,12 +43,12 @@ func StreamClientInterceptor(l *ration.Limiter, p *ration.RetryPolicy) grpc.Stre
 		// An attempt lasts as long as its stream, so the attempts need a goroutine of their own.
 		defer s.activity.enter().leave()
 		adapter.Go(ctx, func() {
-			r, err := c.runStream(s.ctx)
+			r, err := ration.Recover(c.runStream)(s.ctx)
 			c.finish(err)
 			s.finish(r, err)
 		})
 		if !s.awaitOpening() {
-			return nil, s.err
+			return nil, s.failure()
 		}
 		return s, nil
 	}
@@ -149,6 +150,14 @@ func (s *stream) finish(r *result, err error) {
 	s.cancel()
 }
 
+// failure is for a stream that is done. It raises a panic from the attempts' goroutine where the caller can recover it.
+func (s *stream) failure() error {
+	if panicked, ok := s.err.(*ration.PanicError); ok {
+		panic(panicked)
+	}
+	return s.err
+}
+
 // await returns once ready is true, or else once the stream is done. s.mu must be held.
 func (s *stream) await(ready func() bool) {
 	for !ready() && !s.done {
@@ -240,7 +249,7 @@ func (s *stream) RecvMsg(m any) error {
 	defer s.activity.enter().leave()
 	a := s.awaitAnswer()
 	if a == nil {
-		return cmp.Or(s.err, io.EOF)
+		return cmp.Or(s.failure(), io.EOF)
 	}
 	err := a.RecvMsg(m)
 	if err == nil && s.desc.ServerStreams {
@@ -251,7 +260,7 @@ func (s *stream) RecvMsg(m any) error {
 	if err == nil || err == io.EOF {
 		return err
 	}
-	return cmp.Or(s.err, err)
+	return cmp.Or(s.failure(), err)
 }
 
 func (s *stream) Header() (metadata.MD, error) {

@@ -298,3 +298,21 @@ func allStacks() string {
 	stacks := make([]byte, 4<<20)
 	return string(stacks[:runtime.Stack(stacks, true)])
 }
+
+func TestALaterInterceptorsPanicReachesTheCaller(t *testing.T) {
+	for _, goodAttempts := range []int{0, 1} {
+		l, attempts := ration.NewLimiter(1), 0
+		later := func(ctx context.Context, desc *grpc.StreamDesc, cc *grpc.ClientConn, method string, open grpc.Streamer, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+			if attempts++; attempts > goodAttempts {
+				panic("boom")
+			}
+			return open(ctx, desc, cc, method, opts...)
+		}
+		c := serve(t, l, quick(), failWith(withRetryInfo(codes.ResourceExhausted, time.Millisecond)), grpc.WithChainStreamInterceptor(later))
+		_, err := ration.Recover(func(ctx context.Context) (string, error) { return c.call(ctx, bidi, []string{"a"}) })(t.Context())
+		var panicked *ration.PanicError
+		require.ErrorAs(t, err, &panicked)
+		assert.Equal(t, "boom", panicked.Value)
+		requireIdle(t, l)
+	}
+}
