@@ -4,10 +4,9 @@ import (
 	"context"
 	"math/rand/v2"
 	"net/http"
-	"path"
-	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -114,7 +113,7 @@ func TestURLsThatAlwaysFailSlowNoOthersOnTheirRoute(t *testing.T) {
 				usual, share, workers := d.duration(10*ms, 600*ms), d.between(0.01, 0.35), int(d.between(10, 200))
 				isBad, bad := d.badInputs(30*workers+500, share)
 				service := base(func(req *http.Request) (*http.Response, error) {
-					i, _ := strconv.Atoi(path.Base(req.URL.Path))
+					i := itemOf(req)
 					if isBad[i] && status == hangs {
 						return nil, takes(req.Context(), time.Hour)
 					}
@@ -134,6 +133,32 @@ func TestURLsThatAlwaysFailSlowNoOthersOnTheirRoute(t *testing.T) {
 				t.Logf("%.2f times as long: calls of %v, %.2f of them %s, %d workers", ratio, usual, share, name, workers)
 				assert.Less(t, ratio, 1.5)
 			})
+		})
+	}
+}
+
+func TestARetryIsNotStarvedOnABusyLimiter(t *testing.T) {
+	for name, opt := range map[string]ration.LimiterOption{"slots": ration.KeyLimit(8), "rate": ration.Rate(1, 30*ms)} {
+		bubble(t, name, func(t *testing.T) {
+			const unlucky = 200
+			var tries, served atomic.Int64
+			tr := &ration.Transport{Limiter: ration.NewLimiter(200, opt), Base: base(func(req *http.Request) (*http.Response, error) {
+				time.Sleep(100*ms + time.Duration(served.Add(1)*7919%20_000)*time.Microsecond)
+				if itemOf(req) == unlucky && tries.Add(1) <= 2 {
+					return reply(429, nil), nil
+				}
+				return reply(200, nil), nil
+			})}
+			assert.Zero(t, runJob(2000, 16, func(i int) bool {
+				start := time.Now()
+				resp, err := tr.RoundTrip(item(t.Context(), i))
+				if !assert.NoError(t, err) {
+					return false
+				}
+				time.Sleep(time.Microsecond) // the slot comes free later than the answer
+				assert.NoError(t, resp.Body.Close())
+				return assert.Less(t, time.Since(start), 2*time.Second)
+			}))
 		})
 	}
 }

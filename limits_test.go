@@ -1,9 +1,11 @@
 package ration_test
 
 import (
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -55,21 +57,28 @@ func runAgainst(t *testing.T, d dice, a *limitedAPI, replicas int) jobResult {
 	if a.change != 1 {
 		a.changeAt = calls / 3
 	}
-	description := a.String()
+	description := fmt.Sprintf("%v, one URL in %d bad", a, a.badEvery)
 
 	time.Sleep(time.Duration(d.Int64N(int64(time.Minute)))) // windows do not begin with the job
 	start := time.Now()
 	var lost gauge
+	var took atomic.Int64 // until the last good URL was done
 	var wg sync.WaitGroup
 	for range replicas {
 		wg.Go(func() {
 			tr := &ration.Transport{Base: a}
-			lost.add(runJob(calls/replicas, workers, func(i int) bool { return fetch(tr, item(t.Context(), i)) }))
+			lost.add(runJob(calls/replicas, workers, func(i int) bool {
+				ok := fetch(tr, item(t.Context(), i))
+				if !a.isBad(i) {
+					took.Store(int64(time.Since(start)))
+				}
+				return ok || a.isBad(i)
+			}))
 		})
 	}
 	wg.Wait()
 	ideal := float64(a.changeAt)/rate + float64(calls-a.changeAt)/a.perSecond() + a.latency.mean.Seconds()
-	r := jobResult{time.Since(start).Seconds() / ideal, float64(a.refused) / float64(a.refused+a.accepted), lost.started()}
+	r := jobResult{time.Duration(took.Load()).Seconds() / ideal, float64(a.refused) / float64(a.refused+a.accepted), lost.started()}
 	t.Logf("%.2fx, %.0f%% refused, %d lost: %s; %d calls, %d × %d workers", r.slowdown, 100*r.refused, r.lost, description, calls, replicas, workers)
 	return r
 }
@@ -84,6 +93,7 @@ func TestLimitsAreFound(t *testing.T) {
 		{"steady", func(dice, *limitedAPI) int { return 1 }, 1.1, 1.4, 0.15},
 		{"moving", func(d dice, a *limitedAPI) int { a.change = oneOf(d, 0.25, 4); return 1 }, 1.1, 1.4, 0.15},
 		{"noisy", func(d dice, a *limitedAPI) int { a.noise = 0.03 + 0.12*d.Float64(); return 1 }, 1.2, 1.8, 0.15},
+		{"bad URLs", func(d dice, a *limitedAPI) int { a.badEvery = int(d.between(20, 1000)); return 1 }, 1.3, 3, 0.25},
 		{"replicas", func(d dice, _ *limitedAPI) int { return 3 + d.IntN(10) }, 1.3, 2.2, 0.35},
 	} {
 		t.Run(c.name, func(t *testing.T) {

@@ -88,7 +88,7 @@ func (p *RetryPolicy) traits() control.Traits {
 }
 
 // Wrap returns fn limited by l and retried by p, as in [Do] and [Retry]. Either may be nil. A slot is held only
-// during an attempt, and a retry keeps its place in line. Wrap copies p, and panics if fn is nil or p is invalid.
+// during an attempt, and a retry usually keeps its place in line. Wrap copies p, and panics if fn is nil or p is invalid.
 func Wrap[In, Out any](fn func(context.Context, In) (Out, error), l *Limiter, p *RetryPolicy) func(context.Context, In) (Out, error) {
 	must(cmp.Or(checkNotNil("fn", fn == nil), p.check()))
 	p = p.clone()

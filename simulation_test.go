@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/rand/v2"
 	"net/http"
+	"path"
 	"slices"
 	"strconv"
 	"sync"
@@ -135,6 +136,7 @@ type limitedAPI struct {
 	style     refusalStyle
 	roundTrip time.Duration // of the network, which is all that a refusal takes
 	noise     float64       // the share of calls that get a 503 at random
+	badEvery  int           // one URL in so many is always refused, if it is not 0
 	changeAt  int           // after so many accepted calls, the limit is multiplied by change
 	change    float64
 	random    *rand.Rand
@@ -179,7 +181,18 @@ func (a *limitedAPI) admit(now time.Time) time.Duration {
 	return 0
 }
 
-func (a *limitedAPI) RoundTrip(*http.Request) (*http.Response, error) {
+func (a *limitedAPI) isBad(item int) bool { return a.badEvery > 0 && item%a.badEvery == a.badEvery/2 }
+
+func (a *limitedAPI) refusesAlways(req *http.Request) bool {
+	return a.badEvery > 0 && a.isBad(itemOf(req))
+}
+
+func itemOf(req *http.Request) int {
+	i, _ := strconv.Atoi(path.Base(req.URL.Path))
+	return i
+}
+
+func (a *limitedAPI) RoundTrip(req *http.Request) (*http.Response, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	spend := func(d time.Duration) {
@@ -196,8 +209,13 @@ func (a *limitedAPI) RoundTrip(*http.Request) (*http.Response, error) {
 	if a.random.Float64() < a.noise {
 		return refuse(http.StatusServiceUnavailable)
 	}
-	if wait := a.admit(time.Now()); wait > 0 {
-		a.refused++
+	wait := time.Second
+	if !a.refusesAlways(req) {
+		if wait = a.admit(time.Now()); wait > 0 {
+			a.refused++
+		}
+	}
+	if wait > 0 {
 		switch a.style {
 		case retryAfter:
 			return refuse(http.StatusTooManyRequests, fmt.Sprint("Retry-After: ", math.Ceil(wait.Seconds())))

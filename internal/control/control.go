@@ -55,7 +55,7 @@ func (t *Traits) NeedControllers() bool { return t.IsRequest || t.Hedge > 0 || t
 type History struct {
 	firstFailure  Time
 	lastStart     Time
-	passedOver    bool     // the service has turned it away again while accepting others, so the fault may be its own
+	overtaken     bool     // it was refused again after another call had been accepted, so the fault may be its own
 	isSuspect     bool     // it has been counted among the suspects
 	timedOutAlone bool     // while later calls were accepted
 	refusedBy     *account // whose stated quota explained its last refusal
@@ -89,7 +89,7 @@ type Call struct {
 	charges      []*charge
 	stated       statedMark
 	timed        roundMark
-	isHopeless   bool
+	standing     standing
 	healthNumber int // among the attempts that health has seen
 }
 

@@ -133,7 +133,7 @@ func (l *learner) admit(call *Call, load Load, lane Lane) Verdict {
 	return Verdict{At: at, Lane: lane}
 }
 
-func (l *learner) started(now Time, m *mark) {
+func (l *learner) started(now Time, call *Call, m *mark) {
 	wasPaceCut := l.pace.changed > l.stretch.from && l.pace.doublings == 0 && l.trial == nil
 	if rate := l.stretch.started(now, l.seen); rate > 0 && wasPaceCut {
 		l.pace.reset(now, max(rate, paceFloor*l.seen.acceptedRate(now), l.pace.value/4, slowestPace))
@@ -146,7 +146,10 @@ func (l *learner) started(now Time, m *mark) {
 		l.lastHeld = now
 	}
 	l.lastMove = now
-	l.nextStart = max(max(l.nextStart, now-Time(timerSlack)).Add(gap), now.Add(l.seen.run.gap(longestGap)))
+	l.nextStart = max(l.nextStart, now-Time(timerSlack)).Add(gap)
+	if call.standing != doubted {
+		l.nextStart = max(l.nextStart, now.Add(l.seen.run.gap(longestGap)))
+	}
 	if peak.isBelow(level) { // new slots are spread out, as a burst might be refused for its own sake
 		l.nextAbovePeak = now.Add(scale(l.seen.latency/2, 1/l.window.value))
 	}
@@ -154,6 +157,8 @@ func (l *learner) started(now Time, m *mark) {
 		l.trial.started(now, m)
 	}
 }
+
+func (l *learner) undoStart() { l.nextStart = l.nextStart.Add(-interval(l.pace.value)) }
 
 // undoRun is for the end of an outage.
 func (l *learner) undoRun(now Time) {

@@ -6,7 +6,7 @@ import "errors"
 // spends time.
 type patience struct {
 	refusedSince Time    // the start of the first refusal since anything was accepted, or 0
-	refusedCalls int     // how many different calls have been refused since, leaving out those that were passed over
+	refusedCalls int     // how many different calls have been refused since, leaving out those that were overtaken
 	isSpent      bool    // nothing has been accepted for as long as calls will wait, so they fail as plain retries would
 	newRefusals  [2]Time // when the last two first attempts were refused, the later first
 	retryHelped  Time    // when a call was last accepted after a refusal
@@ -14,11 +14,11 @@ type patience struct {
 
 // A refusal is what the scopes know of one.
 type refusal struct {
-	paced           bool // a learned limit applies to the call
-	abovePeak       bool // the service has lately accepted no call with as many in flight
-	scopePassedOver bool // it refuses every call like this one, and accepts others
-	swamped         bool // it is still working through a burst of calls that timed out
-	lastAccepted    Time // in the scope that it is judged by
+	paced        bool // a learned limit applies to the call
+	abovePeak    bool // the service has lately accepted no call with as many in flight
+	singledOut   bool // it refuses every call like this one, and accepts others
+	swamped      bool // it is still working through a burst of calls that timed out
+	lastAccepted Time // in the scope that it is judged by
 }
 
 const (
@@ -41,16 +41,18 @@ func (p *patience) accepted(now Time, call *Call) {
 }
 
 func (p *patience) refused(now Time, call *Call, result Result, r refusal, advice *Advice) {
-	passedOver := r.scopePassedOver || call.Attempt > 1 && r.lastAccepted > call.History.lastStart
-	advice.History.passedOver = call.History.passedOver || passedOver
-	p.count(now, call, !advice.History.passedOver && call.Start >= r.lastAccepted)
+	overtaken := r.singledOut || call.Attempt > 1 && r.lastAccepted > call.History.lastStart
+	advice.History.overtaken = call.History.overtaken || overtaken
+	p.count(now, call, !advice.History.overtaken && call.Start >= r.lastAccepted)
+	// At the front of the line, a call that is always refused would keep all the others from being tried.
+	advice.LosePlace = call.Attempt > 1 && (r.paced || result.Wait == 0 && p.refusedCalls > 1)
 
 	throttled, longest := result.Outcome == Throttled, result.MaxWait
 	if r.paced && (throttled && p.retryHelped != 0 || r.swamped) {
 		longest = scale(longest, patienceIfServed)
 	}
 	// A bare 503 or a timeout is a failure, unless other calls fare no better.
-	mayWait := !passedOver && (p.refusedCalls > 1 || p.refusedCalls == 1 && (throttled || r.paced))
+	mayWait := !overtaken && (p.refusedCalls > 1 || p.refusedCalls == 1 && call.standing == trusted && (throttled || r.paced))
 	// One call that is always refused is no sign of a limit. Nor is a retry that helps, after a timeout.
 	isLimit := (r.paced || r.abovePeak) && now < p.newRefusals[1].Add(memory) || !result.TimedOut && p.hasRetryHelped(now)
 	switch {
@@ -62,8 +64,7 @@ func (p *patience) refused(now Time, call *Call, result Result, r refusal, advic
 		return
 	case mayWait:
 		advice.Refund = 1
-		advice.LosePlace = result.Wait == 0 && p.refusedCalls > 1 && call.Attempt > 1
-	case isLimit && !r.scopePassedOver && !p.isSpent:
+	case isLimit && !r.singledOut && !p.isSpent:
 		advice.Refund = refundUnderLimit
 	default:
 		return

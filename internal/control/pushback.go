@@ -50,23 +50,17 @@ func (p *pushback) Admit(now Time, call *Call) (v Verdict) {
 	if call.IsHedge && now < p.whole.seen.lastRefusal.Add(hedgeCalm) {
 		return Verdict{Err: errNoHedge}
 	}
-	if p.latest == nil && !call.History.passedOver { // nothing has ever been held back
+	if p.latest == nil && call.Attempt == 1 { // no new call has ever been held back
 		return v
 	}
-	scopes := [scopesPerCall]*scope{wholeScope: &p.whole}
-	if call.Scoped {
-		for i, id := range scopeIDs(call) {
-			scopes[i] = p.scopes.Get(id)
-		}
-	}
+	scopes, standing := p.scopesOf(call), p.standingOf(call)
 	mayHelp := !slices.ContainsFunc(scopes[:], func(s *scope) bool {
-		return s != nil && (s.patience.isSpent || s.isPassedOver(now, p.whole.seen.lastAccepted))
+		return s != nil && (s.patience.isSpent || s.isSingledOut(now, p.whole.seen.lastAccepted))
 	})
-	isHopeless := p.isHopeless(call)
-	if mayHelp && p.learns && p.needsTurn(call, isHopeless) {
-		v = p.turn.admit(now, call, p.whole.seen.latency)
+	if mayHelp && p.learns {
+		v = p.admitRetry(now, call, standing)
 	}
-	paced := mayHelp && !isHopeless
+	paced := mayHelp && standing != writtenOff
 	for _, s := range scopes {
 		if s != nil && (!call.Scoped || s.covers(now, scopes[pairScope])) {
 			v = v.And(s.admit(now, call, paced))
@@ -75,35 +69,20 @@ func (p *pushback) Admit(now Time, call *Call) (v Verdict) {
 	return v
 }
 
-// needsTurn reports whether call should wait for an answer. A hopeless call does once, so that a real limit can show itself.
-func (p *pushback) needsTurn(call *Call, isHopeless bool) bool {
-	if isHopeless {
-		return call.Attempt == testedAttempt
+// scopesOf has nil for those that are not kept.
+func (p *pushback) scopesOf(call *Call) [scopesPerCall]*scope {
+	scopes := [scopesPerCall]*scope{wholeScope: &p.whole}
+	if call.Scoped {
+		for i, id := range scopeIDs(call) {
+			scopes[i] = p.scopes.Get(id)
+		}
 	}
-	return call.History.passedOver && p.whole.learner == nil // a learner keeps a retry's place in the queue
-}
-
-// route is the scope of the calls that are like this one. It may be nil.
-func (p *pushback) route(call *Call) *scope {
-	if !call.Scoped {
-		return &p.whole
-	}
-	return p.scopes.Get(scopeIDs(call)[routeScope])
-}
-
-// isHopeless reports whether call is left to plain retries. None is while new calls are all being refused too.
-func (p *pushback) isHopeless(call *Call) bool {
-	if call.Attempt == 1 {
-		return false
-	}
-	s := p.route(call)
-	return s != nil && s.suspects.areMany() && !s.seen.isLongRun()
+	return scopes
 }
 
 func (p *pushback) Started(now Time, call *Call) {
 	p.turn.take()
-	call.isHopeless = p.isHopeless(call)
-	if call.isHopeless {
+	if call.standing = p.standingOf(call); call.standing == writtenOff {
 		return
 	}
 	call.marks[wholeScope] = p.whole.started(now, call)
@@ -144,10 +123,8 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 	if call.Attempt > 1 && p.learns {
 		p.judgeRetry(now, call, result, advice)
 	}
-	if call.isHopeless {
-		if !call.Scoped {
-			p.keepWait(now, &p.whole, result)
-		}
+	if call.standing == writtenOff {
+		p.keepKeysWait(now, call, result)
 		return
 	}
 	marks := call.marks[:]
@@ -172,133 +149,6 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 		advice.ResumeAt = max(advice.ResumeAt, marks[i].scope.pause.end())
 		p.until = max(p.until, marks[i].scope.expiry())
 	}
-}
-
-// judgeRetry counts suspects, and drops the limits that they have taught.
-func (p *pushback) judgeRetry(now Time, call *Call, result Result, advice *Advice) {
-	s := p.route(call)
-	if s == nil || result.Outcome != Success && p.isExplained(now, call) {
-		return
-	}
-	wereMany := s.suspects.areMany()
-	s.suspects.add(call, result, s.seen.lastAccepted, advice)
-	for _, m := range call.marks {
-		if !wereMany && s.suspects.areMany() && m.scope != nil {
-			m.scope.forgetLimits()
-		}
-	}
-}
-
-// isExplained reports whether a retry's refusal can be put down to a limit, or to its route or credential.
-func (p *pushback) isExplained(now Time, call *Call) bool {
-	return slices.ContainsFunc(call.marks[:], func(m mark) bool {
-		s := m.scope
-		return s != nil && (s.wasOverrun() && call.Attempt < vainAttempts || s.seen.peak.isBelow(m.inFlight) || s.isPassedOver(now, p.whole.seen.lastAccepted))
-	})
-}
-
-func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, advice *Advice) {
-	p.until = max(p.until, now.Add(min(result.Wait, result.MaxWait)).Add(evidenceMemory))
-	keyAccepted := p.whole.seen.lastAccepted
-	if result.TimedOut && p.mayBeSlowItself(now, call, marks) || call.stated.explainsRefusal { // neither needs learning
-		if !call.Scoped {
-			p.keepWait(now, &p.whole, result)
-		}
-		for i := range marks {
-			marks[i].scope.seen.addNotAccepted(call)
-		}
-		return
-	}
-	p.note(now, call, marks, result)
-	advice.History.timedOutAlone = result.TimedOut && keyAccepted > call.Start
-
-	r := refusal{scopePassedOver: slices.ContainsFunc(marks, func(m mark) bool { return m.scope.isPassedOver(now, keyAccepted) })}
-	r.abovePeak = p.learns && p.whole.seen.peak.isBelow(call.marks[wholeScope].inFlight)
-	if blamed, evidence := blame(now, call, marks); blamed >= 0 {
-		s, m := marks[blamed].scope, &marks[blamed]
-		sharesWait := !call.Scoped || s.seen.isLongRun() || s.learner != nil && s.learner.explains(m)
-		if p.learns && result.Wait <= result.MaxWait && !r.scopePassedOver && !(result.TimedOut && p.isAdaptive) {
-			p.learn(now, call, marks[:blamed+1], result, evidence)
-		}
-		if sharesWait {
-			p.keepWait(now, s, result)
-		}
-		r.paced = s.learner != nil && !r.scopePassedOver
-		r.swamped = s.seen.total.accepted > 0 && s.isSwamped(&s.seen.run)
-	}
-	if result.Outcome == Throttled || p.learns && (!result.TimedOut || r.paced) {
-		s := judgedBy(marks, result.Outcome)
-		r.lastAccepted = s.seen.lastAccepted
-		s.patience.refused(now, call, result, r, advice)
-	}
-}
-
-// mayBeSlowItself is for an attempt that has timed out. Some calls always do, and a job's workers collect those, so a
-// retry shows nothing without other signs of a queue.
-func (p *pushback) mayBeSlowItself(now Time, call *Call, marks []mark) bool {
-	hasQueue := p.whole.seen.showsQueue(now.Sub(call.Start))
-	if call.Attempt == 1 || hasQueue && p.whole.patience.hasRetryHelped(now) {
-		return false
-	}
-	return call.History.timedOutAlone || !hasQueue && !slices.ContainsFunc(marks, func(m mark) bool { return m.scope.learner != nil })
-}
-
-// note gathers a refusal as evidence.
-func (p *pushback) note(now Time, call *Call, marks []mark, result Result) {
-	isNewPair := call.Scoped && !marks[0].scope.wasLatelyRefused(now)
-	for i := range marks {
-		s := marks[i].scope
-		if isNewPair {
-			s.countRefusedPair(now)
-		}
-		s.noteRefusal(now, call, &marks[i], result, &p.whole)
-	}
-}
-
-// judgedBy is the scope whose other calls show whether a refusal is the call's own fault. A route or a credential that
-// has been served may have a quota of its own.
-func judgedBy(marks []mark, outcome Outcome) *scope {
-	for i := range marks {
-		if s := marks[i].scope; outcome == Throttled && s.seen.lastAccepted != 0 {
-			return s
-		}
-	}
-	return marks[len(marks)-1].scope
-}
-
-// learn is for a refusal that has been put down to the last of marks. What it learns replaces narrower limits.
-func (p *pushback) learn(now Time, call *Call, marks []mark, result Result, evidence sign) {
-	blamed := &marks[len(marks)-1]
-	s := blamed.scope
-	isEnough := evidence > scattered || evidence == scattered && !slices.ContainsFunc(marks, func(m mark) bool { return m.scope.suspects.areMany() })
-	if result.TimedOut { // they come long after the answers to the calls around them, and so stand out too easily
-		isEnough = evidence == overrun && (s.seen.isLongRun() || s.seen.showsQueue(now.Sub(call.Start)))
-	}
-	if s.learner == nil && isEnough {
-		for i := range marks[:len(marks)-1] {
-			marks[i].scope.forgetLimits()
-		}
-		if s == &p.whole {
-			for narrower := range p.scopes.Values {
-				narrower.forgetLimits()
-			}
-		}
-		s.beginLearning(now, call, result.Outcome, evidence)
-		p.latest = s
-	}
-	s.learn(now, call, blamed, result)
-}
-
-func (p *pushback) keepWait(now Time, s *scope, result Result) {
-	switch {
-	case result.Wait == 0:
-		return
-	case result.Wait <= result.MaxWait:
-		s.keepWait(now, result)
-	case s.seen.isLongRun():
-		s.pause.close(now, result.Wait)
-	}
-	p.latest = s
 }
 
 // released is told when the response of a call that started has been read.

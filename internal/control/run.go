@@ -71,8 +71,10 @@ func (r *run) isLong(chance float64) bool {
 	return r.density() >= leastDensity && isBeyondChance(r.newCalls, r.density(), chance)
 }
 
-// gap is the time to leave between tries. It grows with the run, so that a long one costs few refusals.
-func (r *run) gap(longest time.Duration) time.Duration { return min(r.length()/3, longest) }
+func (r *run) gap(longest time.Duration) time.Duration { return gapAfter(r.length(), longest) }
+
+// gapAfter is the time to leave between tries. It grows with a spell of refusals, so that a long one costs few.
+func gapAfter(spell, longest time.Duration) time.Duration { return min(spell/3, longest) }
 
 // A spread is whether some refusals had more than one route, and more than one credential.
 type spread struct {

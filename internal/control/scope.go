@@ -56,9 +56,9 @@ func (s *scope) addLoad(inFlight, open int) {
 	}
 }
 
-// isPassedOver reports whether the key goes on accepting calls while this scope has none accepted. That is no limit that
+// isSingledOut reports whether the key goes on accepting calls while this scope has none accepted. That is no limit that
 // slowing down could meet, unless the scope has been served and is now told that it is throttled.
-func (s *scope) isPassedOver(now, keyAccepted Time) bool {
+func (s *scope) isSingledOut(now, keyAccepted Time) bool {
 	since := s.seen.refusedSince
 	if since == 0 || keyAccepted <= since {
 		return false
@@ -105,10 +105,11 @@ func (s *scope) started(now Time, call *Call) mark {
 	if call.Attempt > 1 {
 		s.lastRetry = now
 	}
-	if s.hasLearner(now) {
-		s.learner.started(now, &m)
-	} else if s.learner != nil {
+	if s.learner != nil && !s.hasLearner(now) {
 		s.forgetLimits()
+	}
+	if s.learner != nil {
+		s.learner.started(now, call, &m)
 	}
 	return m
 }
