@@ -57,7 +57,7 @@ func runAgainst(t *testing.T, d dice, a *limitedAPI, replicas int) jobResult {
 	if a.change != 1 {
 		a.changeAt = calls / 3
 	}
-	description := fmt.Sprintf("%v, one URL in %d bad", a, a.badEvery)
+	description := fmt.Sprint(a, ", badEvery ", a.badEvery)
 
 	time.Sleep(time.Duration(d.Int64N(int64(time.Minute)))) // windows do not begin with the job
 	start := time.Now()

@@ -111,7 +111,7 @@ func (p *pushback) judgeRetry(now Time, call *Call, result Result, advice *Advic
 	if call.Attempt >= lateAttempt && p.turn.lastAnswer > call.History.lastStart {
 		route.suspects.addLateRefusal()
 	}
-	isOvertaken := route.seen.lastAccepted > call.History.lastStart
+	isOvertaken := call.Attempt >= testedAttempt && route.seen.lastAccepted > call.History.lastStart
 	if isOvertaken && !route.patience.hasRetryHelped(now) && !p.isExplained(now, call) && route.suspects.addOvertaken(call, advice) {
 		for _, m := range call.marks {
 			if m.scope != nil {
