@@ -13,6 +13,7 @@ import (
 	"sync"
 	"syscall"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -300,4 +301,12 @@ func TestNoHarmIsDone(t *testing.T) {
 	})
 	t.Logf("more failures: at worst %.2f%%; time over a job: median %.2f, worst %.2f",
 		100*quantile(moreFailures.all(), 1), quantile(slowdowns.all(), 0.5), quantile(slowdowns.all(), 1))
+}
+
+func TestFastSteadyTrafficIntoAHangIsNoBurst(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := &faultyAPI{fault: hang, latency: latency{mean: 13 * ms}, from: 2 * time.Second, until: 7 * time.Second}
+		w := workload{perSecond: 1500, lasting: 10 * time.Second, timeout: time.Second}
+		assert.Zero(t, w.withRation(a).disturbed(a.until+time.Second))
+	})
 }

@@ -38,11 +38,14 @@ func (r *run) add(number int, call *Call) {
 
 func (r *run) addTimeout(call *Call, took, latency time.Duration) {
 	const nearly = 0.8
-	if call.Start.Sub(r.from) <= max(latency, shortestSpell/4) {
+	if call.Start.Sub(r.from) <= earlySpan(latency) {
 		r.earlyTimeouts++
 		r.followsQueue = r.followsQueue || latency >= scale(took, nearly)
 	}
 }
+
+// earlySpan is how far apart calls may start and still be one burst.
+func earlySpan(latency time.Duration) time.Duration { return max(latency, shortestSpell/4) }
 
 func (r *run) isFarBefore(number int) bool {
 	const leeway = 4 // for refusals that overtake each other

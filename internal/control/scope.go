@@ -77,7 +77,9 @@ func (s *scope) isOutage(r *run) bool {
 }
 
 func (s *scope) isSwamped(r *run) bool {
-	return r.earlyTimeouts > 2*s.seen.peak.level()+burstOfTimeouts
+	latency := max(s.seen.latency, time.Millisecond)
+	usual := s.seen.peak.level() * int(earlySpan(latency)/latency) // of starts in that span
+	return r.earlyTimeouts > 2*usual+burstOfTimeouts
 }
 
 func (s *scope) hasLearner(now Time) bool { return s.learner != nil && now < s.learner.expiry() }
