@@ -305,8 +305,8 @@ func TestNoHarmIsDone(t *testing.T) {
 
 func TestFastSteadyTrafficIntoAHangIsNoBurst(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := &faultyAPI{fault: hang, latency: latency{mean: 13 * ms}, from: 2 * time.Second, until: 7 * time.Second}
-		w := workload{perSecond: 1500, lasting: 10 * time.Second, timeout: time.Second}
+		a := &faultyAPI{fault: hang, latency: latency{mean: 19 * ms}, from: 2 * time.Second, until: 10 * time.Second}
+		w := workload{perSecond: 1250, lasting: 14 * time.Second, timeout: time.Second}
 		assert.Zero(t, w.withRation(a).disturbed(a.until+time.Second))
 	})
 }
