@@ -437,3 +437,24 @@ func TestATaskMayShutItsQueueDownInTheBackground(t *testing.T) {
 		assert.NoError(t, <-result)
 	})
 }
+
+func TestAStallIsTimedOnTheKeyOfATasksSecondChildToo(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := ration.NewLimiter(ration.Unlimited, ration.KeyLimit(1)), time.Now()
+		var children sync.WaitGroup
+		children.Go(func() { assert.NoError(t, do(t.Context(), l.Key("busy"), lasting(600*ms))) })
+		synctest.Wait()
+		assert.NoError(t, do(t.Context(), l.Key("outer"), func(ctx context.Context) error {
+			return do(ctx, l.Key("inner"), func(ctx context.Context) error {
+				children.Go(func() { assert.NoError(t, do(ctx, l.Key("busy"), succeed)) })
+				time.Sleep(ms)
+				children.Go(func() {
+					assert.NoError(t, do(ctx, l.Key("outer"), succeed))
+					assert.GreaterOrEqual(t, time.Since(start), 500*ms, "it ran beside the task that held its key")
+				})
+				return takes(ctx, 500*ms)
+			})
+		}))
+		children.Wait()
+	})
+}

@@ -50,10 +50,9 @@ func (a *auditor) noteChange(k *key) {
 	k.noteChange(a.s.clock.now())
 }
 
-// noteFirstClaim is told when a call on k begins to wait for a lease that nobody was waiting for.
-func (a *auditor) noteFirstClaim(lease *Lease, k *key) {
+// noteFirstClaim is told when a call begins to wait for a lease that nobody was waiting for.
+func (a *auditor) noteFirstClaim(lease *Lease) {
 	a.noteChange(lease.key)
-	a.noteChange(k)
 	if n := lease.nesting; n.borrower == nil && a.s.clock.now().Sub(n.childEnded) > leastPatience {
 		n.presumeWaiting(false)
 	}

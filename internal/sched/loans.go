@@ -79,10 +79,11 @@ func (ls *loans) fileClaim(w *Waiter, c *claim) {
 		if lease.weight == 0 {
 			ls.relays.Set(lease.task, lease)
 		}
-		ls.s.auditor.noteFirstClaim(lease, w.key)
+		ls.s.auditor.noteFirstClaim(lease)
 	}
 	if n.groups[kind] == nil {
 		n.groups[kind] = newClaimGroup(kind)
+		ls.s.auditor.noteChange(w.key) // a stall there is timed from now
 	}
 	n.groups[kind].add(c, w)
 	ls.s.auditor.noteWork()
