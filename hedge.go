@@ -16,6 +16,8 @@ var errLostRace = errors.New("ration: the other attempt of a hedged call has bee
 type race struct {
 	mu       sync.Mutex
 	cancels  [2]context.CancelCauseFunc
+	leases   [2]*sched.Lease
+	returned [2]bool
 	isOver   bool
 	hedgeWon bool
 
@@ -41,9 +43,22 @@ func (r *race) enter(a *attempt, side int) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.cancels[side] = cancel
+	r.cancels[side], r.leases[side] = cancel, a.permit.grant.Lease()
 	if r.isOver {
 		cancel(errLostRace)
+	}
+	if r.returned[1-side] {
+		r.leases[1-side].WaitFor(r.leases[side])
+	}
+}
+
+// leave is for an attempt that has returned. If it has a response, that keeps its slots until the other has too.
+func (r *race) leave(side int) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.returned[side] = true
+	if other := r.leases[1-side]; other != nil {
+		r.leases[side].WaitFor(other)
 	}
 }
 
@@ -87,6 +102,7 @@ func (c *call) runRace(twin *call, after time.Duration, first func(), mayHedge f
 	func() {
 		defer func() { r.end(timer, grace) }()
 		first()
+		r.leave(firstSide)
 		if !c.last.isAnswer() {
 			grace = patience * after
 		}
@@ -131,6 +147,7 @@ func (c *call) runHedge(hedge func(Permit)) {
 		t = c.core.newTrace(c.ctx, &c.request, sched.Priority(c.ctx))
 	}
 	hedge(newPermit(grant, t))
+	c.race.leave(hedgeSide)
 	if c.last.isAnswer() {
 		c.race.win(hedgeSide)
 	}

@@ -213,3 +213,28 @@ func TestAHedgeThatHangsDoesNotHoldUpARetry(t *testing.T) {
 		assert.Less(t, time.Since(start), 200*ms)
 	})
 }
+
+func TestAResponseThatWaitsForTheOtherAttemptCannotDeadlockIt(t *testing.T) {
+	for name, slowAttempt := range map[string]int64{"the hedge wins": 1, "the first wins": 2} {
+		bubble(t, name, func(t *testing.T) {
+			l := ration.NewLimiter(2)
+			var attempts atomic.Int64
+			tr := &ration.Transport{Limiter: l, Retry: hedging, Base: base(func(req *http.Request) (*http.Response, error) {
+				if itemOf(req) != 0 {
+					time.Sleep(10 * ms)
+				} else if attempts.Add(1) != slowAttempt {
+					time.Sleep(50 * ms)
+				} else { // it ignores its cancellation, and needs the winner's slot
+					time.Sleep(100 * ms)
+					assert.ErrorIs(t, do(context.WithoutCancel(req.Context()), l.Weight(2), succeed), ration.ErrDeadlock)
+				}
+				return reply(200, text("ok")), nil
+			})}
+			for i := 100; i >= 0; i-- {
+				assert.True(t, fetch(tr, item(t.Context(), i)))
+			}
+			assert.EqualValues(t, 2, attempts.Load())
+			assertIdle(t, l)
+		})
+	}
+}

@@ -120,7 +120,7 @@ func soak(t *testing.T, seed uint64) *ration.Limiter {
 	}
 	s.detached.Wait()
 	require.NoError(t, s.queue.Shutdown(ctx))
-	require.NoError(t, ctx.Err(), "something hung")
+	require.NoError(t, ctx.Err(), "something hung, with seed %d", seed)
 	time.Sleep(time.Hour) // a batch that everybody left may still be running
 
 	assert.Equal(t, s.submitted.Load(), s.settled.Load(), "each task ends exactly once")

@@ -119,11 +119,28 @@ func awaitsOf(task Task) iter.Seq[*Await] {
 	}
 }
 
+// WaitFor says that l, if it has not ended, will keep its slots until other's attempt has returned. Called the other way
+// round afterwards, it says that this has happened.
+func (l *Lease) WaitFor(other *Lease) {
+	s := l.key.s
+	s.lock()
+	defer s.unlock()
+	if l.nesting != nil && l.nesting.rival != nil {
+		l.nesting.rival = nil
+	} else if l.track() && other.track() {
+		other.nesting.rival = l
+		s.dispatch()
+	}
+}
+
 // waitersFor yields the links to the leases whose holders wait, or may be waiting, for a tracked lease.
 func waitersFor(lease *Lease) iter.Seq[link] {
 	return func(yield func(link) bool) {
 		n := lease.nesting
 		links := []link{n.parent}
+		if n.rival != nil {
+			links = append(links, link{lease: n.rival})
+		}
 		if n.recalled != nil {
 			links = append(links, link{lease: n.lender})
 		}

@@ -17,6 +17,7 @@ type nesting struct {
 	arrival  Place   // where it would have stood in line without a parent
 	via      *claim  // by which it borrowed, or nil
 	recalled *recall // nil unless its lender is waiting to have its slots back
+	rival    *Lease  // the other attempt of a hedged call, if its response is waiting for this one
 	handle   *handle // for a Permit or a Response
 
 	// As a parent.
