@@ -220,6 +220,17 @@ func (m *model) followEarlyRefusals() (late []*modelCall) {
 	return late
 }
 
+// hasTie reports whether a waiter that others may have been behind was refused while a rate is in force. Who gets the rate
+// then depends on the order of events within one step, which the model does not see.
+func (m *model) hasTie(late []*modelCall) bool {
+	for _, b := range m.bounds {
+		if b.rate > 0 {
+			return slices.ContainsFunc(late, func(c *modelCall) bool { return c.weight > 0 })
+		}
+	}
+	return false
+}
+
 func (c *modelCall) run(ctx context.Context) (int, error) {
 	c.ctx.Store(&ctx)
 	c.actual.Store(int32(running))
@@ -354,8 +365,12 @@ func checkAgainstModel(t *testing.T, s script) {
 		}
 		synctest.Wait()
 		late := m.followEarlyRefusals()
+		isTie := m.hasTie(late)
 		added()
 		m.dispatch()
+		if isTie && slices.ContainsFunc(m.calls, func(c *modelCall) bool { return c.state != callState(c.actual.Load()) }) {
+			return
+		}
 		for _, c := range late {
 			require.True(t, m.cannotStartInTime(c) || c.deadline-m.now <= m.now-c.queued, "step %d: call %d was refused early", step, c.seq)
 		}

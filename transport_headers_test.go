@@ -121,7 +121,11 @@ func FuzzPushbackHeaders(f *testing.F) {
 			require.GreaterOrEqual(t, retryWait, time.Duration(0))
 			require.Equal(t, retryWait, pause)
 			_, limited := waitsAfter(t, 429, lines, time.Minute)
-			require.Equal(t, map[bool]time.Duration{true: pause}[pause <= time.Minute], limited)
+			if pause <= time.Minute {
+				require.Equal(t, pause, limited)
+			} else { // a second quota that is spent may return sooner
+				require.LessOrEqual(t, limited, time.Minute)
+			}
 			_, onSuccess := waitsAfter(t, 200, lines, time.Minute)
 			require.True(t, 0 <= onSuccess && onSuccess <= time.Minute)
 		})

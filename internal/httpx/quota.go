@@ -99,7 +99,7 @@ func spentFor(s *control.Statement) (wait time.Duration, isSpent bool) {
 		return 0, false
 	}
 	for _, count := range s.Counts {
-		if !count.Refills && count.Remaining == 0 {
+		if !count.Refills && count.Remaining < 1 {
 			wait, isSpent = max(wait, count.Reset), true
 		}
 	}
@@ -115,7 +115,7 @@ func usable(s *control.Statement, named time.Duration) *control.Statement {
 		return c.Reset == 0 && (!c.Refills || !c.ResetIsDate && c.Remaining < c.Limit)
 	})
 	for i := range s.Counts {
-		if c := &s.Counts[i]; named > 0 && !c.Refills && c.Remaining == 0 {
+		if c := &s.Counts[i]; named > 0 && !c.Refills && c.Remaining < 1 {
 			c.Reset = named
 		}
 	}
