@@ -109,7 +109,8 @@ func TestURLsThatAlwaysFailSlowNoOthersOnTheirRoute(t *testing.T) {
 	const hangs = 0
 	for name, status := range map[string]int{"hang": hangs, "429": 429, "503": 503} {
 		t.Run(name, func(t *testing.T) {
-			eachDrawn(t, 4, func(t *testing.T, d dice) {
+			var ratios journal[float64]
+			eachDrawn(t, 5, func(t *testing.T, d dice) {
 				usual, share, workers := d.duration(10*ms, 600*ms), d.between(0.01, 0.35), int(d.between(10, 200))
 				isBad, bad := d.badInputs(30*workers+500, share)
 				service := base(func(req *http.Request) (*http.Response, error) {
@@ -131,8 +132,12 @@ func TestURLsThatAlwaysFailSlowNoOthersOnTheirRoute(t *testing.T) {
 				}
 				ratio := jobTime() / jobTime(ration.NoLearning())
 				t.Logf("%.2f times as long: calls of %v, %.2f of them %s, %d workers", ratio, usual, share, name, workers)
-				assert.Less(t, ratio, 1.5)
+				ratios.add(ratio)
 			})
+			assert.Less(t, quantile(ratios.all(), 0.5), 1.5)
+			if *scenarios > 0 { // one job's time varies with its back-offs, so a few can judge only the median
+				assert.Less(t, quantile(ratios.all(), 1), 1.5)
+			}
 		})
 	}
 }
