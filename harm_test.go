@@ -7,7 +7,6 @@ import (
 	"net"
 	"net/http"
 	"os"
-	"path"
 	"slices"
 	"strconv"
 	"sync"
@@ -85,7 +84,7 @@ func (a *faultyAPI) request(ctx context.Context, call int) *http.Request {
 }
 
 func (a *faultyAPI) RoundTrip(req *http.Request) (*http.Response, error) {
-	call, _ := strconv.Atoi(path.Base(req.URL.Path))
+	call := itemOf(req)
 	now := time.Since(a.start)
 	a.mu.Lock()
 	a.attempts[call]++

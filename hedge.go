@@ -57,7 +57,9 @@ func (r *race) leave(side int) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.returned[side] = true
-	if other := r.leases[1-side]; other != nil {
+	if r.returned[1-side] {
+		r.leases[side].ReleaseRival()
+	} else if other := r.leases[1-side]; other != nil {
 		r.leases[side].WaitFor(other)
 	}
 }

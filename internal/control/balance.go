@@ -100,7 +100,8 @@ func (b *balance) countAnswer(call *Call, count Count, throttled bool) {
 	if !throttled {
 		b.answered.add(usageOf(call), +1)
 	}
-	if b.servedAtZero++; throttled || count.Remaining > 0 {
+	b.servedAtZero++
+	if throttled || count.Remaining > 0 {
 		b.servedAtZero = 0
 	}
 }

@@ -139,8 +139,8 @@ const (
 	adaptiveBit
 	turnBit
 
-	patienceBits = iota // where the size of a call's patience begins
-	laneBits     = patienceBits + 7
+	patienceBits = iota             // where the size of a call's patience begins
+	laneBits     = patienceBits + 7 // room for a bits.Len64
 )
 
 // IsHeld reports whether the lane's calls are waiting for an outage to end. That is a back-off, and not a queue.

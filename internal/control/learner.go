@@ -158,6 +158,7 @@ func (l *learner) started(now Time, call *Call, m *mark) {
 	}
 }
 
+// undoStart gives back the gap that one start took of the pace.
 func (l *learner) undoStart() { l.nextStart = l.nextStart.Add(-interval(l.pace.value)) }
 
 // undoRun is for the end of an outage.

@@ -82,7 +82,8 @@ func (p *pushback) scopesOf(call *Call) [scopesPerCall]*scope {
 
 func (p *pushback) Started(now Time, call *Call) {
 	p.turn.take()
-	if call.standing = p.standingOf(call); call.standing == writtenOff {
+	call.standing = p.standingOf(call)
+	if call.standing == writtenOff {
 		return
 	}
 	call.marks[wholeScope] = p.whole.started(now, call)
@@ -124,7 +125,7 @@ func (p *pushback) Finished(now Time, call *Call, result Result, advice *Advice)
 		p.judgeRetry(now, call, result, advice)
 	}
 	if call.standing == writtenOff {
-		p.keepKeysWait(now, call, result)
+		p.keepWaitIfUnscoped(now, call, result)
 		return
 	}
 	marks := call.marks[:]

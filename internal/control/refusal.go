@@ -22,7 +22,7 @@ func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, ad
 	r.abovePeak = p.learns && p.whole.seen.peak.isBelow(call.marks[wholeScope].inFlight)
 	if isDoubted {
 		r.paced = returnPace(marks) && !r.singledOut
-	} else if s := p.pushBack(now, call, marks, result, r.singledOut); s != nil {
+	} else if s := p.blameAndLearn(now, call, marks, result, r.singledOut); s != nil {
 		r.paced = s.learner != nil && !r.singledOut
 		r.swamped = s.seen.total.accepted > 0 && s.isSwamped(&s.seen.run)
 	}
@@ -35,7 +35,7 @@ func (p *pushback) refused(now Time, call *Call, marks []mark, result Result, ad
 
 // disregard is for a refusal that is no evidence.
 func (p *pushback) disregard(now Time, call *Call, marks []mark, result Result) {
-	p.keepKeysWait(now, call, result)
+	p.keepWaitIfUnscoped(now, call, result)
 	for i := range marks {
 		marks[i].scope.seen.addNotAccepted(call)
 	}
@@ -52,13 +52,13 @@ func returnPace(marks []mark) (paced bool) {
 	return paced
 }
 
-// pushBack finds the scope to blame, which then learns and pauses. It returns nil if there is none.
-func (p *pushback) pushBack(now Time, call *Call, marks []mark, result Result, singledOut bool) *scope {
+// blameAndLearn finds the scope to blame, which then learns and pauses. It returns nil if there is none.
+func (p *pushback) blameAndLearn(now Time, call *Call, marks []mark, result Result, singledOut bool) *scope {
 	blamed, evidence := blame(now, call, marks)
 	if blamed < 0 {
 		return nil
 	}
-	s, route := marks[blamed].scope, marks[min(routeScope, len(marks)-1)].scope
+	s, route := marks[blamed].scope, marks[min(routeScope, len(marks)-1)].scope // or the key, if it has no routes
 	mayLearn := p.learns && result.Wait <= result.MaxWait && !singledOut && !(result.TimedOut && p.isAdaptive)
 	isFromLimit := s.learner != nil && s.learner.explains(&marks[blamed]) && !route.suspects.areDoubted()
 	if call.Scoped && !s.seen.isLongRun() && !isFromLimit {
@@ -130,8 +130,8 @@ func (p *pushback) learn(now Time, call *Call, marks []mark, result Result, evid
 	s.learn(now, call, blamed, result)
 }
 
-// keepKeysWait takes a key that the caller chose at its word, whatever the refusal shows.
-func (p *pushback) keepKeysWait(now Time, call *Call, result Result) {
+// keepWaitIfUnscoped takes a key that the caller chose at its word, whatever the refusal shows.
+func (p *pushback) keepWaitIfUnscoped(now Time, call *Call, result Result) {
 	if !call.Scoped {
 		p.keepWait(now, &p.whole, result)
 	}

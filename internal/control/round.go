@@ -103,7 +103,8 @@ func (r *round) losesMoreThan(other *round) bool {
 	}
 	n, m := float64(r.times.count), float64(other.times.count)
 	share := float64(r.late+other.late) / (n + m)
-	return float64(r.late)/n-float64(other.late)/m > 2*math.Sqrt(share*(1-share)*(1/n+1/m))
+	standardError := math.Sqrt(share * (1 - share) * (1/n + 1/m)) // of the difference between two shares
+	return float64(r.late)/n-float64(other.late)/m > 2*standardError
 }
 
 // roundSize is how many calls it takes to tell whether latency has moved by a step.

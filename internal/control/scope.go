@@ -107,11 +107,10 @@ func (s *scope) started(now Time, call *Call) mark {
 	if call.Attempt > 1 {
 		s.lastRetry = now
 	}
-	if s.learner != nil && !s.hasLearner(now) {
-		s.forgetLimits()
-	}
-	if s.learner != nil {
+	if s.hasLearner(now) {
 		s.learner.started(now, call, &m)
+	} else if s.learner != nil {
+		s.forgetLimits()
 	}
 	return m
 }

@@ -16,8 +16,8 @@ const (
 
 // suspects is what a route's retries have shown.
 type suspects struct {
-	overtaken    int // calls that have been, since a retry was last accepted
-	lateRefusals int // of late attempts, with other calls answered in between
+	overtaken    int // calls that have been overtaken since a retry was last accepted
+	lateRefusals int // refusals of late attempts, each with another call answered since the attempt before
 }
 
 const (
@@ -87,13 +87,18 @@ func (p *pushback) mayRefuseAll(route *scope, call *Call) bool {
 
 // admitRetry holds a retry for its turn. One that is written off has a single turn, so that a real limit can show itself.
 func (p *pushback) admitRetry(now Time, call *Call, standing standing) (v Verdict) {
+	const doubtedLane = turnBit | scopeBit // apart from those that wait for a turn
 	h := &call.History
-	if standing == writtenOff && call.Attempt == testedAttempt || standing != writtenOff && h.overtaken && p.whole.learner == nil {
+	needsTurn := h.overtaken && p.whole.learner == nil
+	if standing == writtenOff {
+		needsTurn = call.Attempt == testedAttempt
+	}
+	if needsTurn {
 		v = p.turn.admit(now, call, p.whole.seen.latency)
 	}
 	if standing == doubted { // it leaves gaps of its own while nothing is accepted, as the learner leaves none for it
 		gap := gapAfter(h.lastStart.Sub(p.whole.seen.lastAccepted), longestGap)
-		v = v.And(Verdict{At: h.lastStart.Add(gap), Lane: turnBit | scopeBit}.laned(now))
+		v = v.And(Verdict{At: h.lastStart.Add(gap), Lane: doubtedLane}.laned(now))
 	}
 	return v
 }
@@ -112,11 +117,13 @@ func (p *pushback) judgeRetry(now Time, call *Call, result Result, advice *Advic
 		route.suspects.addLateRefusal()
 	}
 	isOvertaken := call.Attempt >= testedAttempt && route.seen.lastAccepted > call.History.lastStart
-	if isOvertaken && !route.patience.hasRetryHelped(now) && !p.isExplained(now, call) && route.suspects.addOvertaken(call, advice) {
-		for _, m := range call.marks {
-			if m.scope != nil {
-				m.scope.forgetLimits()
-			}
+	if !isOvertaken || route.patience.hasRetryHelped(now) || p.isExplained(now, call) {
+		return
+	}
+	isNewlyWrittenOff := route.suspects.addOvertaken(call, advice)
+	for _, m := range call.marks {
+		if isNewlyWrittenOff && m.scope != nil {
+			m.scope.forgetLimits()
 		}
 	}
 }

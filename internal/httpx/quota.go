@@ -93,13 +93,15 @@ func appendPolicies(counts []control.Count, h http.Header, field string) []contr
 	return counts
 }
 
+func isSpentWindow(c control.Count) bool { return !c.Refills && c.Remaining < 1 }
+
 // spentFor reports whether a window has no calls left, and how long until it has, if that is said. s may be nil.
 func spentFor(s *control.Statement) (wait time.Duration, isSpent bool) {
 	if s == nil {
 		return 0, false
 	}
 	for _, count := range s.Counts {
-		if !count.Refills && count.Remaining < 1 {
+		if isSpentWindow(count) {
 			wait, isSpent = max(wait, count.Reset), true
 		}
 	}
@@ -115,7 +117,7 @@ func usable(s *control.Statement, named time.Duration) *control.Statement {
 		return c.Reset == 0 && (!c.Refills || !c.ResetIsDate && c.Remaining < c.Limit)
 	})
 	for i := range s.Counts {
-		if c := &s.Counts[i]; named > 0 && !c.Refills && c.Remaining < 1 {
+		if c := &s.Counts[i]; named > 0 && isSpentWindow(*c) {
 			c.Reset = named
 		}
 	}

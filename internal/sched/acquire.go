@@ -103,10 +103,10 @@ func (s *Scheduler) wait(ctx context.Context, r *Request, at *position, onQueued
 	}
 	s.unlock()
 
-	if queued && onQueued != nil {
-		b.announce(s, onQueued)
-	}
 	if queued {
+		if onQueued != nil {
+			b.announce(s, onQueued)
+		}
 		select {
 		case <-b.decided:
 		case <-ctx.Done():

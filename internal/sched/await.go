@@ -119,17 +119,24 @@ func awaitsOf(task Task) iter.Seq[*Await] {
 	}
 }
 
-// WaitFor says that l, if it has not ended, will keep its slots until other's attempt has returned. Called the other way
-// round afterwards, it says that this has happened.
+// WaitFor says that l, if it has not ended, will keep its slots until other.ReleaseRival is called.
 func (l *Lease) WaitFor(other *Lease) {
 	s := l.key.s
 	s.lock()
 	defer s.unlock()
-	if l.nesting != nil && l.nesting.rival != nil {
-		l.nesting.rival = nil
-	} else if l.track() && other.track() {
+	if l.track() && other.track() {
 		other.nesting.rival = l
 		s.dispatch()
+	}
+}
+
+// ReleaseRival says that the lease that was waiting for l, if any, no longer is.
+func (l *Lease) ReleaseRival() {
+	s := l.key.s
+	s.lock()
+	defer s.unlock()
+	if l.nesting != nil {
+		l.nesting.rival = nil
 	}
 }
 
